@@ -1,0 +1,1 @@
+"""Play, rewind and judge episodes."""

@@ -1,0 +1,13 @@
+"""The three ways in which work can stop that are not the actor's doing."""
+
+
+class BadInput(Exception):
+    """The user gave something that cannot be used. Exit status 2."""
+
+
+class Fatal(Exception):
+    """The run cannot go on, and retrying would not help. Exit status 1."""
+
+
+class Fault(Exception):
+    """Infrastructure failed for one piece of work, retries included. That piece is quarantined, never scored."""

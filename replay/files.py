@@ -1,0 +1,81 @@
+"""Reading and writing whole files, hashing, and finding the files that ship with the product."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import orjson
+import platformdirs
+
+from replay.errors import BadInput
+from replay.limits import MAX_TEXT_FILE_BYTES
+
+_SHIPPED = (("adapters",), ("configs",), ("prompts",))
+
+
+def bundled(relative: str) -> Path:
+    """A path under prompts/, configs/ or adapters/, in a wheel or in a checkout."""
+    package = Path(__file__).resolve().parent
+    return (package / "bundled" if (package / "bundled").is_dir() else package.parent) / relative
+
+
+def locate(path: str | Path) -> Path:
+    """The user's file if it exists, else the shipped one of that name, such as `adapters/actor`."""
+    own = Path(path).expanduser()
+    shipped = own.parts[:1] in _SHIPPED and not own.exists()
+    return bundled(str(own)) if shipped and bundled(str(own)).exists() else own
+
+
+def portable_path(path: str) -> str:
+    """A name for an existing file or folder that means the same from any working directory."""
+    found, home = locate(path).resolve(), bundled("")
+    shipped = found.is_relative_to(home) and found.relative_to(home).parts[:1] in _SHIPPED
+    return str(found.relative_to(home) if shipped else found) if found.exists() else path
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("CANOPY_CURATOR_CACHE")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("canopy-curator")
+
+
+def read_text(path: Path) -> str:
+    """A small file that a person may have written."""
+    try:
+        if path.stat().st_size > MAX_TEXT_FILE_BYTES:
+            raise BadInput(f"{path} is larger than the limit of {MAX_TEXT_FILE_BYTES >> 20} MiB for a text file")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    if "\0" in text:
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
+    """Leave either the old file or the whole new one, whenever the process or the disk gives out."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        with draft.open("wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def digest(value: object) -> str:
+    """The SHA-256 of a JSON value."""
+    return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def tree_digest(folder: Path, files: Iterable[Path]) -> str:
+    return digest({file.relative_to(folder).as_posix(): file_digest(file) for file in files})

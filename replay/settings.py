@@ -1,0 +1,91 @@
+"""The settings of a model, an actor and the engine, and which of them are part of an identity."""
+
+import sys
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from replay.config import Config
+from replay.limits import MAX_OUTPUT_CHARS, MAX_STEPS
+from replay.protocols import Facts
+
+
+def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
+    if len(set(seeds)) != 3 or len(seeds) != 3:
+        raise ValueError("the metrics need three different seeds")
+    return seeds
+
+
+Seeds = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**63)], ...], AfterValidator(_distinct)]
+
+
+class Settings(Config):
+    incidental: ClassVar[set[str]] = set()
+    """Settings that cannot change an outcome, or that enter an identity through the content they point at."""
+
+    def facts(self, section: str) -> Facts:
+        values = self.model_dump(mode="json", exclude=self.incidental)
+        return {f"{section}.{key}": value for key, value in values.items()}
+
+
+class ModelSettings(Settings):
+    """A chat model: a hub id or folder, or with `url` a model of an OpenAI-compatible server."""
+
+    incidental: ClassVar[set[str]] = {
+        *("name", "url", "api_key_env", "request_timeout", "retry_seconds"),
+        *("device", "batch_size", "threads", "prompt"),
+    }
+
+    name: str = ""
+    url: str = ""
+    revision: str = ""
+    serving: str = ""
+    prompt: str = ""
+
+    temperature: float = Field(default=0.6, ge=0)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    top_k: int = Field(default=0, ge=0)
+    thinking: bool | None = None
+    turn_tokens: int = Field(default=4096, gt=0)
+    output_chars: int = Field(default=20_000, gt=0, le=MAX_OUTPUT_CHARS)
+
+    api_key_env: str = "OPENAI_API_KEY"
+    request_timeout: float = Field(default=600, gt=0)
+    retry_seconds: float = Field(default=60, ge=0)
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+
+    device: str = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    context_tokens: int = Field(default=0, ge=0)
+    batch_size: int = Field(default=32, gt=0)
+    threads: int = Field(default=0, ge=0)
+
+
+class ActorSettings(ModelSettings):
+    prompt: str = "prompts/actor/react_v1.txt"
+    keep_thinking: bool = False
+    max_turns: int = Field(default=50, gt=0, le=MAX_STEPS)
+    max_tokens: int = Field(default=32_768, gt=0)
+
+
+class EngineSettings(Settings):
+    incidental: ClassVar[set[str]] = {"root", "python", "sandbox", "fork"}
+
+    root: str = ""
+    python: str = ""
+    random_seed: int = 100
+    step_timeout: int = Field(default=100, gt=0, le=86_400)
+    grace: float = Field(default=10, gt=0)
+    memory_mb: int = Field(default=6144, ge=64)
+    output_chars: int = Field(default=100_000, ge=100, le=MAX_OUTPUT_CHARS)
+    sandbox: Literal["auto", "require", "off"] = "auto"
+    fork: bool = sys.platform == "linux"
+
+
+class PlaySettings(Config):
+    """What every command that plays episodes needs."""
+
+    actor: ActorSettings = ActorSettings()
+    engine: EngineSettings = EngineSettings()
+    concurrency: int = Field(default=32, gt=0, le=4096)
+    seed: int = Field(default=0, ge=0, lt=2**63)

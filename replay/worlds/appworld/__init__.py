@@ -1,0 +1,1 @@
+"""AppWorld, run in worker processes under its own interpreter."""

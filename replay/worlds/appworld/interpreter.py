@@ -1,0 +1,114 @@
+"""The Python that has AppWorld: the user's own, or one that is created in the cache on first use."""
+
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from replay.errors import BadInput, Fatal
+from replay.files import cache_folder, file_digest
+
+log = logging.getLogger(__name__)
+
+WORKER = Path(__file__).resolve().with_name("worker")
+_REQUIREMENTS = Path(__file__).with_name("requirements.txt")
+_PROBE = """
+import importlib.metadata, importlib.util, json, os, sys
+package = os.path.dirname(importlib.util.find_spec("appworld").origin)
+print(json.dumps({
+    "version": importlib.metadata.version("appworld"),
+    "unpacked": os.path.exists(os.path.join(package, "apps", "admin", "models.py")),
+    "folders": [sys.prefix, sys.base_prefix, package, *sys.path],
+}))
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: Path
+    version: str
+    """AppWorld's version."""
+    folders: tuple[Path, ...]
+    """All that it needs to read in order to run."""
+
+    def command(self, *arguments: str) -> list[str]:
+        return [str(self.executable), "-s", "-B", str(WORKER / "__main__.py"), *arguments]
+
+    def environment(self, home: Path) -> dict[str, str]:
+        """A worker's whole environment: nothing of the user's gets in but where their shared libraries are."""
+        libraries = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+        return libraries | {
+            # AppWorld takes any path that holds "memory" for an in-memory database, so it gets a relative one.
+            "APPWORLD_ROOT": ".",
+            "HOME": str(home),
+            "TMPDIR": str(home),
+            "LANG": "C.UTF-8",
+            "TZ": "UTC",
+            "PYTHONUTF8": "1",
+            "PYTHONHASHSEED": "0",
+            "PYTHON_DOTENV_DISABLED": "1",
+            # Otherwise each thread reserves 64 MB of address space, which counts against the memory cap.
+            "MALLOC_ARENA_MAX": "1",
+        }
+
+
+def find_interpreter(chosen: str = "") -> Interpreter:
+    if not chosen:
+        return _probe(_managed())
+    executable = shutil.which(Path(chosen).expanduser())
+    if executable is None:
+        raise BadInput(f"--appworld-python: {chosen} is not an executable file")
+    return _probe(Path(executable).absolute())
+
+
+def last_line(output: bytes) -> str:
+    lines = output.decode(errors="replace").strip().splitlines()
+    return lines[-1] if lines else "no message"
+
+
+def _probe(executable: Path) -> Interpreter:
+    advice = f"{executable} -m pip install appworld==0.1.3.post1 && {executable} -m appworld.cli install"
+    try:
+        done = subprocess.run([executable, "-I", "-c", _PROBE], capture_output=True, check=True, timeout=120)
+        found = json.loads(done.stdout)
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        raise BadInput(f"{executable} is not a Python that has AppWorld. Install it with: {advice}") from error
+    if not found["unpacked"]:
+        raise BadInput(f"{executable} has AppWorld, but its apps are not unpacked. Run: {advice}")
+    folders = dict.fromkeys(Path(folder) for folder in found["folders"] if Path(folder).exists())
+    return Interpreter(executable, found["version"], tuple(folders))
+
+
+def _managed() -> Path:
+    name = f"appworld-py{sys.version_info.major}.{sys.version_info.minor}-{file_digest(_REQUIREMENTS)[:8]}"
+    folder = cache_folder() / name
+    python, ready = folder / "bin" / "python", folder / "ready"
+    if ready.exists() and python.exists():
+        return python
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.parent / f"{name}.lock"):
+        if not (ready.exists() and python.exists()):
+            log.info("Installing AppWorld into %s. This happens once and takes about a minute.", folder)
+            _install(folder, [sys.executable, "-m", "venv", "--clear", folder])
+            _install(folder, [python, "-I", "-m", "pip", "install", "--quiet", "-r", _REQUIREMENTS])
+            _install(folder, [python, "-I", "-m", "appworld.cli", "install"])
+            # Workers never write bytecode, so the apps that were just unpacked are compiled here.
+            _install(folder, [python, "-I", "-m", "compileall", "-q", *folder.glob("lib/*/site-packages/appworld")])
+            ready.touch()
+    return python
+
+
+def _install(folder: Path, command: list[str | Path]) -> None:
+    environment = {**os.environ, "APPWORLD_CACHE": str(folder / "appworld")}
+    done = subprocess.run(command, cwd=folder.parent, env=environment, capture_output=True, check=False)
+    if done.returncode:
+        raise Fatal(
+            f"could not install AppWorld into {folder}: {last_line(done.stderr or done.stdout)}. "
+            "Run the command again, or name a Python that has it with --appworld-python."
+        )

@@ -1,0 +1,134 @@
+"""The driver's end of one worker process. The worker's end is worker/serving.py."""
+
+import asyncio
+import json
+import socket
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from replay.limits import MAX_RECORD_BYTES
+
+Message = dict[str, Any]
+_LENGTH = struct.Struct("!I")
+
+
+class Lost(Exception):
+    """The process died, or stopped making sense."""
+
+
+class Overdue(Lost):
+    """The process did not answer in time, and was killed."""
+
+
+class Refused(Lost):
+    """The process answered with an error, and is of no more use."""
+
+
+class Process:
+    def __init__(self, channel: socket.socket, kill: Callable[[int], None]) -> None:
+        channel.setblocking(False)
+        self._channel, self._kill = channel, kill
+        self._pid: int | None = None
+        self._busy = False
+
+    @property
+    def closed(self) -> bool:
+        return self._channel.fileno() < 0
+
+    async def greet(self, seconds: float) -> None:
+        self._pid = (await self.call(None, seconds))["pid"]
+
+    async def call(self, request: Message | None, seconds: float) -> Message:
+        """One call at a time. The process is closed if anything goes wrong, cancellation included."""
+        self._busy = True
+        exchange = asyncio.ensure_future(self._exchange(request))
+        try:
+            # The second wait reads an answer that came in time while this loop was held up.
+            for patience in (seconds, 0.1):
+                await asyncio.wait([exchange], timeout=patience)
+                if exchange.done():
+                    return exchange.result()
+            raise Overdue(f"no answer within {seconds:g} s")
+        except BaseException:
+            # The loop must let go of the descriptor before it is closed, as its number is soon reused.
+            exchange.cancel()
+            if not self.closed:
+                asyncio.get_running_loop().remove_reader(self._channel)
+                asyncio.get_running_loop().remove_writer(self._channel)
+            self.close()
+            raise
+
+    def tell(self, request: Message, descriptors: list[int]) -> None:
+        """Send a short request that gets no answer on this channel."""
+        try:
+            socket.send_fds(self._channel, [_frame(request)], descriptors)
+        except BlockingIOError:
+            raise
+        except OSError as error:
+            self.close()
+            raise Lost("its process is gone") from error
+
+    async def fork(self, seconds: float) -> "Process":
+        ours, theirs = socket.socketpair()
+        child = Process(ours, self._kill)
+        try:
+            with theirs:
+                async with asyncio.timeout(seconds):
+                    while not self._try_to_tell({"op": "fork"}, [theirs.fileno()]):
+                        await asyncio.sleep(0.01)
+            await child.greet(seconds)
+        except BaseException as error:
+            child.close()
+            if isinstance(error, TimeoutError):
+                raise Overdue(f"no fork within {seconds:g} s") from error
+            raise
+        return child
+
+    def close(self) -> None:
+        """An idle worker ends when its channel does; a busy one is killed."""
+        if not self.closed:
+            self._channel.close()
+            if self._busy and self._pid is not None:
+                self._kill(self._pid)
+
+    def _try_to_tell(self, request: Message, descriptors: list[int]) -> bool:
+        try:
+            self.tell(request, descriptors)
+        except BlockingIOError:
+            return False
+        return True
+
+    async def _exchange(self, request: Message | None) -> Message:
+        try:
+            if request is not None:
+                await asyncio.get_running_loop().sock_sendall(self._channel, _frame(request))
+            (size,) = _LENGTH.unpack(await self._read(_LENGTH.size))
+            if size > MAX_RECORD_BYTES:
+                raise Lost(f"it sent {size} bytes, past the limit of {MAX_RECORD_BYTES >> 20} MiB")
+            reply = json.loads(await self._read(size))
+        except (OSError, EOFError) as error:
+            self._busy = False  # It is dead, and its pid may be another's by now.
+            raise Lost("its process died") from error
+        except ValueError as error:
+            raise Lost("it sent something that is not JSON") from error
+        if not isinstance(reply, dict):
+            raise Lost("it sent something that is not an answer")
+        self._busy = False
+        if "error" in reply:
+            raise Refused(str(reply["error"]))
+        return reply
+
+    async def _read(self, size: int) -> bytes:
+        data = bytearray()
+        while len(data) < size:
+            part = await asyncio.get_running_loop().sock_recv(self._channel, size - len(data))
+            if not part:
+                raise EOFError
+            data += part
+        return bytes(data)
+
+
+def _frame(message: Message) -> bytes:
+    body = json.dumps(message).encode()
+    return _LENGTH.pack(len(body)) + body

@@ -1,0 +1,90 @@
+"""Verdicts from clean processes, one per task, each of which judges any number of end states."""
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from replay.errors import Fault
+from replay.files import digest
+from replay.records import FAILED, Verdict
+from replay.worlds.appworld.nursery import ATTEMPTS, PATIENCE, Nursery
+from replay.worlds.appworld.process import Lost, Process, Refused
+
+UNTOUCHED = '{"changes": {}, "hashes": {}}'
+_REMEMBERED = 20_000
+
+
+class _Crashed(Exception):
+    """The verifier gives no verdict on this state."""
+
+
+@dataclass
+class _Judge:
+    process: Process | None = None
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    users: int = 0
+
+    def close(self) -> None:
+        if self.process:
+            self.process.close()
+
+
+class Verifier:
+    def __init__(self, nursery: Nursery, residents: int) -> None:
+        self._nursery, self._residents = nursery, residents
+        self._judges: OrderedDict[str, _Judge] = OrderedDict()
+        self._verdicts: OrderedDict[str, Verdict] = OrderedDict()
+
+    async def judge(self, task_id: str, state: str) -> Verdict:
+        """A state that crashes the verifier is the actor's fail, unless the untouched task crashes it too."""
+        judge = self._judges.setdefault(task_id, _Judge())
+        self._judges.move_to_end(task_id)
+        judge.users += 1
+        try:
+            async with judge.turn:
+                key = digest([task_id, state])
+                if key not in self._verdicts:
+                    self._verdicts[key] = await self._decide(judge, task_id, state)
+                    if len(self._verdicts) > _REMEMBERED:
+                        self._verdicts.popitem(last=False)
+                return self._verdicts[key]
+        finally:
+            judge.users -= 1
+            idle = [name for name, other in self._judges.items() if not other.users]
+            for name in idle[: max(0, len(self._judges) - self._residents)]:
+                self._judges.pop(name).close()
+
+    def close(self) -> None:
+        while self._judges:
+            self._judges.popitem()[1].close()
+
+    async def _decide(self, judge: _Judge, task_id: str, state: str) -> Verdict:
+        try:
+            return await self._ask(judge, task_id, state)
+        except _Crashed:
+            try:
+                await self._ask(judge, task_id, UNTOUCHED)
+            except _Crashed as error:
+                raise Fault(f"task {task_id} is broken: its verifier fails on the untouched task ({error})") from error
+            return FAILED
+
+    async def _ask(self, judge: _Judge, task_id: str, state: str) -> Verdict:
+        deaths, cause = 0, None
+        for _ in range(ATTEMPTS):
+            judging = False
+            try:
+                if judge.process is None or judge.process.closed:
+                    judge.process = await self._nursery.fresh()
+                    await judge.process.call({"op": "open", "task_id": task_id}, PATIENCE)
+                judging = True
+                reply = await judge.process.call({"op": "judge", "state": state}, PATIENCE)
+            except Lost as error:
+                deaths, cause = deaths + (judging and not isinstance(error, Refused)), error
+                continue
+            if "crash" in reply:
+                judge.close()
+                raise _Crashed(reply["crash"])
+            return Verdict(**reply)
+        if deaths == ATTEMPTS:
+            raise _Crashed(cause)
+        raise Fault(f"task {task_id} cannot be judged: {cause}")

@@ -1,0 +1,1 @@
+"""What runs under AppWorld's interpreter. It imports only the standard library, `appworld` and itself."""

@@ -1,0 +1,36 @@
+"""Entry point of a worker: `__main__.py build`, or `__main__.py player|judge SOCKET LIFELINE`."""
+
+import importlib
+import importlib.util
+import json
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+
+
+def _load(name: str) -> ModuleType:
+    """Import a sibling without putting the driver's site-packages, which hold pydantic 2, on the path."""
+    if "canopy_worker" not in sys.modules:
+        spec = importlib.util.spec_from_file_location("canopy_worker", Path(__file__).with_name("__init__.py"))
+        assert spec is not None
+        sys.modules["canopy_worker"] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"canopy_worker.{name}")
+
+
+def main() -> None:
+    role, *descriptors = sys.argv[1:]
+    del sys.path[0]
+    environment = dict(os.environ)
+    module = _load("build_root" if role == "build" else role)
+    # Importing AppWorld loads any .env above its folder, if its dotenv is too old to be told not to.
+    os.environ.clear()
+    os.environ.update(environment)
+    if role == "build":
+        module.build(json.load(sys.stdin))
+    else:
+        _load("serving").serve(module.Role(), *map(int, descriptors))
+
+
+if __name__ == "__main__":
+    main()

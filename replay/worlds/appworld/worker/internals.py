@@ -1,0 +1,122 @@
+"""Every use that the player and the judge make of AppWorld beyond its public API."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from appworld import AppWorld, evaluator
+from appworld.apps import get_all_apps, model_lib
+from appworld.apps.api_lib import set_local_date_and_time
+from appworld.collections.api_docs import ApiDocCollection
+from appworld.collections.apis import ApiCollection
+from appworld.collections.models import ModelCollection
+from appworld.environment import TRUE_AVAILABLE_IMPORTS, Config, InteractiveShellEmbed, SafetyGuard
+from appworld.ground_truth import GroundTruth
+from appworld.requester import _get_api_name_to_doc
+from appworld.task import Task
+
+APPS: list[str] = get_all_apps()
+VERIFIER_DOORS = ((GroundTruth, "load"), (evaluator, "evaluate_task"), (AppWorld, "evaluate"))
+
+
+class QuietWorld(AppWorld):  # type: ignore[misc]
+    """AppWorld without the files that it otherwise writes after every step."""
+
+    def _prepare_directories(self) -> None:
+        pass
+
+    def _save_state(self, directory: str) -> None:
+        pass
+
+    def save_logs(self) -> None:
+        self.environment_io.clear()
+
+
+def warm_models() -> None:
+    """Fill the caches that opening any task fills."""
+    ApiDocCollection.load(load_apps=tuple(get_all_apps(skip_admin=True)), include_response_schemas=True)
+    models = ModelCollection.load(":memory:warm", "data/base_dbs", load_apps=APPS)
+    for app in APPS:
+        for _, model in models[app].SQLModel.names_and_models():
+            model.properties()
+            model.first()
+    _forget_databases()
+
+
+def warm_apis() -> None:
+    """Import and start the apps, and IPython, which load much on first use."""
+    apis, requester = ApiCollection.load(":memory:warm", "data/base_dbs", load_apps=APPS)
+    for app in APPS:
+        requester.get(f"/{app}/", raise_on_failure=False)
+    apis.close()
+    _forget_databases()
+    InteractiveShellEmbed(config=Config(HistoryManager={"enabled": False})).run_cell(TRUE_AVAILABLE_IMPORTS)
+    SafetyGuard().is_syntax_safe("print(1)")
+
+
+def _forget_databases() -> None:
+    model_lib.CachedDBHandler.reset()
+    # A connection to a file must not cross a fork.
+    for app in APPS:
+        model_lib.get_direct_cached_sqlite3_connection(f"data/base_dbs/{app}.db").close()
+    model_lib.get_direct_cached_sqlite3_connection.cache_clear()
+
+
+def freeze_clock() -> None:
+    """The first freeze searches every module for clocks; those nested in it cost nothing."""
+    set_local_date_and_time(datetime(2000, 1, 1))
+
+
+def private_routes() -> Iterator[tuple[str, str]]:
+    """The method and path of each API that AppWorld hides from agents."""
+    for app in APPS:
+        public = {} if app == "admin" else _get_api_name_to_doc(app, include_private_apis=False)
+        for name, doc in _get_api_name_to_doc(app, include_private_apis=True).items():
+            if name not in public:
+                yield doc["method"].upper(), doc["path"]
+
+
+def home(task_id: str, side: str = "task_output") -> str:
+    return str(model_lib.get_db_home_path(storage_type="memory", type=side, task_id=task_id))
+
+
+def connection(task_id: str, app: str, side: str = "task_output") -> sqlite3.Connection:
+    engine, _ = model_lib.CachedDBHandler.get(f"{home(task_id, side)}/{app}.db")
+    found: sqlite3.Connection = engine.raw_connection().connection
+    return found
+
+
+def changes(task_id: str, app: str) -> list[Any]:
+    """The SQL that has changed an app's database since the base, as (statement, parameters, many)."""
+    _, tracker = model_lib.CachedDBHandler.get(f"{home(task_id)}/{app}.db")
+    found: list[Any] = tracker.changes
+    return found
+
+
+def model_hashes(task_id: str) -> Any:
+    """Without these, the verifier sees no model as changed, and tests for collateral damage pass."""
+    return model_lib.ModelHashHandler.data[home(task_id)]
+
+
+def load_for_judging(task_id: str) -> None:
+    """Load the start state twice. The verifier finds both in its cache, and takes the second for the end state."""
+    task = Task.load(task_id=task_id)
+    ModelCollection.load(home(task_id), task.model_collection.from_db_home_path, load_apps=task.allowed_apps)
+
+
+@contextmanager
+def saved_hashes(folder: Path, task_id: str, hashes: Any) -> Iterator[str]:
+    """Yields an experiment name under which the verifier finds `hashes`."""
+    dbs = folder / "tasks" / task_id / "dbs"
+    dbs.mkdir(parents=True, exist_ok=True)
+    (dbs / "model_hashes.json").write_text(json.dumps(hashes))
+    try:
+        yield folder.name
+    finally:
+        (dbs / "model_hashes.json").unlink()
+        for empty in (dbs, dbs.parent, dbs.parent.parent, folder):
+            empty.rmdir()

@@ -1,0 +1,58 @@
+"""The verifier's process. It holds one task's ground truth, is given database changes, and never runs actor code."""
+
+import json
+import os
+import sqlite3
+from pathlib import Path
+
+from appworld.evaluator import evaluate_task
+
+from . import internals
+from .serving import Message
+
+# The changes come from a process that ran actor code, so they may do nothing but change rows.
+_FORBIDDEN = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH}
+
+
+class Role:
+    def __init__(self) -> None:
+        self._task_id = ""
+
+    def warm(self) -> None:
+        internals.warm_models()
+        internals.freeze_clock()
+
+    def pause(self) -> None:
+        pass
+
+    def answer(self, request: Message) -> Message:
+        if request["op"] == "open":
+            self._task_id = request["task_id"]
+            internals.load_for_judging(self._task_id)
+            return {}
+        try:
+            return self._judge(json.loads(request["state"]))
+        except OSError:
+            raise
+        except Exception as error:
+            # Only the type: the verifier's messages hold expected values.
+            return {"crash": type(error).__name__}
+
+    def _judge(self, state: Message) -> Message:
+        """The driver discards this process after a crash, so only a clean verdict has to leave it as it was."""
+        ends = {app: internals.connection(self._task_id, app) for app in internals.APPS}
+        untouched = {app: end.total_changes for app, end in ends.items()}
+        for app, changes in state["changes"].items():
+            ends[app].set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY if action in _FORBIDDEN else 0)
+            for statement, parameters, many in changes:
+                (ends[app].executemany if many else ends[app].execute)(statement, parameters)
+            ends[app].commit()
+
+        folder = Path("experiments", "outputs", str(os.getpid()))
+        with internals.saved_hashes(folder, self._task_id, state["hashes"]) as experiment:
+            tests = evaluate_task(self._task_id, experiment, suppress_errors=True, save_report=False)
+
+        for app, end in ends.items():
+            if app in state["changes"] or end.total_changes != untouched[app]:
+                internals.connection(self._task_id, app, "task_input").backup(end)
+        return {"passed": tests.success, "score": tests.pass_count / tests.num_tests}
