@@ -1,0 +1,1 @@
+"""Sample from a policy and train it."""

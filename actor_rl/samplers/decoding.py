@@ -1,0 +1,128 @@
+"""Batched decoding of sequences that each bring their own KV cache and their own random numbers."""
+
+import random
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from transformers import DynamicCache, PreTrainedModel
+
+from replay.settings import ModelSettings
+
+_PREFILL_TOKENS = 8192
+
+
+@dataclass
+class Generation:
+    """`cache` is [layer, key or value, head, position, channel], for the first `cached` of `ids`."""
+
+    ids: list[int]
+    max_tokens: int
+    rng: random.Random
+    cache: torch.Tensor | None = None
+    logprobs: list[float] = field(default_factory=list)
+    finished: bool = False
+
+    @property
+    def cached(self) -> int:
+        return 0 if self.cache is None else self.cache.shape[3]
+
+
+def sample(logits: torch.Tensor, draws: torch.Tensor, settings: ModelSettings) -> tuple[torch.Tensor, torch.Tensor]:
+    """Tokens and their log-probabilities. Each row inverts its distribution at its own draw, whatever the batch."""
+    logits = logits.float() / (settings.temperature or 1.0)
+    if settings.temperature and settings.top_k:
+        least = logits.topk(min(settings.top_k, logits.shape[1])).values[:, -1:]
+        logits = logits.masked_fill(logits < least, -torch.inf)
+    if settings.temperature and settings.top_p < 1:
+        ranked, order = logits.softmax(1).sort(1, descending=True)
+        beyond = ranked.cumsum(1) - ranked >= settings.top_p
+        logits = logits.masked_fill(beyond.scatter(1, order, beyond), -torch.inf)
+    logprobs = logits.log_softmax(1)
+    if settings.temperature:
+        mass = logprobs.exp().cumsum(1)
+        points = (draws[:, None] * mass[:, -1:]).clamp(min=torch.finfo(mass.dtype).tiny)
+        tokens = torch.searchsorted(mass, points)
+    else:
+        tokens = logits.argmax(1, keepdim=True)
+    return tokens[:, 0], logprobs.gather(1, tokens)[:, 0]
+
+
+@torch.inference_mode()
+def advance(
+    model: PreTrainedModel, batch: Sequence[Generation], settings: ModelSettings, stops: Collection[int], tokens: int
+) -> None:
+    """Add up to `tokens` tokens to each generation."""
+    waiting = sorted((g for g in batch if g.cached < len(g.ids) - 1), key=lambda g: g.cached - len(g.ids))
+    while waiting:
+        size = max(1, _PREFILL_TOKENS // (len(waiting[0].ids) - waiting[0].cached))
+        _prefill(model, waiting[:size])
+        waiting = waiting[size:]
+    _decode(model, list(batch), settings, stops, tokens)
+
+
+def _prefill(model: PreTrainedModel, batch: Sequence[Generation]) -> None:
+    """Cache all but each last token. Old tokens are padded on the left and new on the right, leaving no gap."""
+    cache, mask = _pack(model, batch)
+    width, new = mask.shape[1], [torch.tensor(g.ids[g.cached : -1]) for g in batch]
+    ids = torch.nn.utils.rnn.pad_sequence(new, batch_first=True).to(model.device)
+    fresh = torch.nn.utils.rnn.pad_sequence([torch.ones_like(row) for row in new], batch_first=True)
+    _forward(model, ids, torch.cat([mask, fresh.to(mask)], 1), cache)
+    for row, generation in enumerate(batch):
+        generation.cache = _unpack(cache, row, width - generation.cached, width + len(new[row]))
+
+
+def _decode(
+    model: PreTrainedModel, live: list[Generation], settings: ModelSettings, stops: Collection[int], tokens: int
+) -> None:
+    cache, mask = _pack(model, live)
+    for left in reversed(range(tokens)):
+        mask = torch.cat([mask, mask.new_ones(len(live), 1)], 1)
+        logits = _forward(model, torch.tensor([g.ids[-1:] for g in live], device=model.device), mask, cache)
+        draws = torch.tensor([g.rng.random() for g in live], device=logits.device)
+        chosen, logprobs = sample(logits, draws, settings)
+        for row, (generation, token, logprob) in enumerate(zip(live, chosen.tolist(), logprobs.tolist(), strict=True)):
+            generation.ids.append(token)
+            generation.logprobs.append(logprob)
+            generation.finished = token in stops or len(generation.logprobs) >= generation.max_tokens
+            if generation.finished or not left:
+                generation.cache = _unpack(cache, row, mask.shape[1] - len(generation.ids) + 1, mask.shape[1])
+        rows = [row for row, generation in enumerate(live) if not generation.finished]
+        if not rows:
+            return
+        if len(rows) < len(live):
+            cache.batch_select_indices(torch.tensor(rows, device=model.device))
+            live, mask = [live[row] for row in rows], mask[rows]
+
+
+def _forward(model: PreTrainedModel, ids: torch.Tensor, mask: torch.Tensor, cache: DynamicCache) -> torch.Tensor:
+    positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+    output = model(
+        input_ids=ids,
+        attention_mask=mask,
+        position_ids=positions,
+        past_key_values=cache,
+        use_cache=True,
+        logits_to_keep=1,
+    )
+    logits: torch.Tensor = output.logits[:, -1]
+    return logits
+
+
+def _pack(model: PreTrainedModel, batch: Sequence[Generation]) -> tuple[DynamicCache, torch.Tensor]:
+    lengths = torch.tensor([g.cached for g in batch], device=model.device)
+    width, cache = int(lengths.max()), DynamicCache()
+    if width:
+        layers, _, heads, _, channels = (like := next(g.cache for g in batch if g.cache is not None)).shape
+        packed = like.new_zeros(layers, 2, len(batch), heads, width, channels)
+        for row, generation in enumerate(batch):
+            if generation.cache is not None:
+                packed[:, :, row, :, width - generation.cached :] = generation.cache
+        for layer, (keys, values) in enumerate(packed):
+            cache.update(keys, values, layer)
+    return cache, (torch.arange(width, device=model.device) >= width - lengths[:, None]).long()
+
+
+def _unpack(cache: DynamicCache, row: int, start: int, end: int) -> torch.Tensor:
+    parts = [part[row, :, start:end] for layer in cache.layers for part in (layer.keys, layer.values)]
+    return torch.stack(parts).view(-1, 2, *parts[0].shape)
