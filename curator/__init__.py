@@ -1,0 +1,1 @@
+"""Propose repairs, learn to, and measure them."""

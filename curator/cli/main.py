@@ -1,0 +1,75 @@
+"""The commands, and what becomes of their errors."""
+
+import errno
+import logging
+import sys
+from importlib import metadata
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from curator.cli import collect, demo, evaluate, repair, report, show, sweep, training
+from curator.cli.terminal import LogHandler, note, say
+from replay.errors import BadInput, Fatal, Fault
+
+_KEPT = "Finished work is kept: run the same command again to continue."
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BadInput as error:
+            message, status = f"error: {error}", 2
+        except (Fatal, Fault) as error:
+            message, status = f"error: {error}", 1
+        except KeyboardInterrupt:
+            message, status = f"Interrupted. {_KEPT}", 130
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            advice = f". {_KEPT}" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else ""
+            message, status = f"error: {where}{error.strerror or error}{advice}", 1
+        note(message, "red")
+        raise typer.Exit(status)
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (demo.demo, collect.collect, show.show, repair.replay, repair.repair, sweep.sweep, report.report):
+    app.command()(command)
+app.command()(evaluate.pool)
+app.command("eval")(evaluate.evaluate)
+app.command()(training.label)
+
+train = typer.Typer(no_args_is_help=True, help="Train a curator.")
+train.command()(training.sft)
+app.add_typer(train, name="train")
+
+starter = typer.Typer(no_args_is_help=True, help="The starter kit.")
+starter.command()(training.build)
+app.add_typer(starter, name="starter")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"canopy-curator {metadata.version('canopy-curator')}")
+        raise typer.Exit
+
+
+@app.callback()
+def curator(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Repair tool-using LLM agents, and prove each repair by replay."""
+
+
+def main() -> None:
+    for package in ("replay", "actor_rl", "curator"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [LogHandler()], False
+        logger.setLevel(logging.INFO)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    app()

@@ -1,0 +1,81 @@
+"""The flags that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from curator.cli.terminal import note
+from replay.config import Table, merge, nest, parse_overrides, read_toml
+
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.", show_default=False)]
+ConfigFile = Annotated[Path, Argument(metavar="CONFIG", help="A TOML file; those under configs/ are built in.")]
+OptionalConfig = Annotated[Path | None, Option("--config", metavar="FILE", help="Settings from a TOML file.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="The output folder. Running again continues it.")]
+Seed = Annotated[int | None, Option(metavar="N", help="The seed that all sampling is derived from.")]
+Which = Annotated[str, Option("--id", metavar="TRAJECTORY|TASK", help="A trajectory, or a task that has one.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, such as actor.temperature=0.9.")
+]
+
+
+def _flag(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Actor and engine")
+
+
+@dataclass(frozen=True)
+class PlayFlags:
+    actor: Annotated[str | None, _flag("NAME", "A hub id or folder; with --actor-url, a model of that server.")] = None
+    actor_url: Annotated[str | None, _flag("URL", "An OpenAI-compatible server. The key is OPENAI_API_KEY.")] = None
+    appworld_root: Annotated[str | None, _flag("DIR", "Default: APPWORLD_ROOT, else 'starter'.")] = None
+    appworld_python: Annotated[str | None, _flag("EXE", "A Python with AppWorld. Default: one in the cache.")] = None
+    concurrency: Annotated[int | None, _flag("N", "Episodes that are live at once.")] = None
+    step_timeout: Annotated[int | None, _flag("S", "Seconds that one step may run.")] = None
+    max_turns: Annotated[int | None, _flag("N", "Steps that one episode may take.")] = None
+    overrides: Overrides = None
+
+    def table(self, config: Path | None, **others: object) -> Table:
+        """The config file, under these flags and `others`, under `--set`."""
+        flags = {
+            "actor.name": self.actor,
+            "actor.url": self.actor_url,
+            "actor.max_turns": self.max_turns,
+            "engine.root": self.appworld_root,
+            "engine.python": self.appworld_python,
+            "engine.step_timeout": self.step_timeout,
+            "concurrency": self.concurrency,
+        }
+        return merge(read_toml(config) if config else {}, nest(flags | others), parse_overrides(self.overrides or []))
+
+
+def with_play_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command each field of `PlayFlags` as a flag. It receives them as its `flags` argument."""
+    fields = dataclasses.fields(PlayFlags)
+
+    @functools.wraps(command)
+    def expanded(**arguments: Any) -> None:
+        command(flags=PlayFlags(**{field.name: arguments.pop(field.name) for field in fields}), **arguments)
+
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "flags"]
+    shared = [
+        inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=f.type) for f in fields
+    ]
+    expanded.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}
+    return expanded
+
+
+def exit_if_quarantined(reasons: list[str | None], unit: str) -> None:
+    if reasons:
+        note(
+            f"{len(reasons)} {unit}(s) quarantined, and not scored. The first: {reasons[0]}\n"
+            "Run the same command again to retry only those.",
+            "yellow",
+        )
+        raise Exit(3)

@@ -1,0 +1,53 @@
+"""`curator show`."""
+
+from typing import Annotated
+
+from rich import box
+from rich.table import Column, Table
+from typer import Option
+
+from curator.cli.options import Json, RunFolder
+from curator.cli.terminal import out, plain, print_json, say
+from curator.cli.views import outcome_text, print_trajectory
+from curator.evaluation.metrics import row_utility
+from replay.run import Run, read_run
+
+
+def show(
+    folder: RunFolder,
+    which: Annotated[str | None, Option("--id", metavar="TRAJECTORY|TASK", help="Read this one step by step.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List a run's trajectories, or read one."""
+    with read_run(folder) as run:
+        if which is None:
+            _list(run, as_json)
+        elif as_json:
+            print_json(run.find(which).model_dump())
+        else:
+            _read(run, which)
+
+
+def _list(run: Run, as_json: bool) -> None:
+    entries, lines = [], []
+    for trajectory in run.trajectories:
+        brief = trajectory.model_dump(include={"id", "task_id", "actor", "verdict", "ending", "flags", "fault"})
+        entries.append(brief | {"num_steps": len(trajectory.steps)})
+        lines.append((trajectory.id, len(trajectory.steps), outcome_text(trajectory), trajectory.instruction[:200]))
+    if as_json:
+        print_json(sorted(entries, key=lambda entry: entry["id"]))
+        return
+    table = Table(Column("trajectory", no_wrap=True), "steps", "verdict", "task", box=box.SIMPLE_HEAD, show_edge=False)
+    for name, steps, outcome, task in sorted(lines, key=lambda line: line[0]):
+        table.add_row(plain(name), str(steps), outcome, plain(task))
+    out.print(table)
+
+
+def _read(run: Run, which: str) -> None:
+    trajectory = run.find(which)
+    print_trajectory(trajectory)
+    for row in run.rows:
+        if row.trajectory_id == trajectory.id:
+            u = row_utility(row)
+            said = f"step {row.repair.step_id}, {row.repair.repair_hint!r}" if row.repair else row.status
+            say(f"{row.system}: {said}, " + (str(row.reason) if u is None else f"U = {u:+.2f}"))

@@ -1,0 +1,79 @@
+"""Trajectories and repairs, as the terminal shows them."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from curator.cli.terminal import out, plain, say
+from curator.evaluation.ledger import incidents
+from curator.evaluation.metrics import row_utility
+from replay.conversation import shorten
+from replay.records import Episode, Row, Step, Trajectory, Verdict
+from replay.run import Run
+
+_BRIEF_CHARS = 400
+
+
+def verdict_text(verdict: Verdict | None) -> Text:
+    if verdict is None:
+        return Text("quarantined", "yellow")
+    return Text("passed", "green") if verdict.passed else Text(f"failed ({verdict.score:.0%} of tests)", "red")
+
+
+def outcome_text(episode: Episode) -> Text:
+    notes = [*incidents(episode), episode.fault]
+    return Text(", ").join([verdict_text(episode.verdict), *(plain(text) for text in notes if text)])
+
+
+def print_trajectory(trajectory: Trajectory) -> None:
+    say(f"{trajectory.id} by {trajectory.actor}", "bold")
+    say(f"Task: {trajectory.instruction or trajectory.messages[-1].content}")
+    for step_id, step in enumerate(trajectory.steps):
+        out.rule(f"Step {step_id}", align="left", style="dim")
+        say(step.reply)
+        say(step.output.rstrip(), "cyan")
+    out.rule(style="dim")
+    out.print(outcome_text(trajectory))
+
+
+def print_repair(run: Run, row: Row) -> None:
+    """The mistake, the hint, and both branches under the seed where they differ most."""
+    if row.repair is None:
+        say(f"{row.system}: {row.status}, {row.reason}")
+        return
+    trajectory, step_id, hint = run.find(row.trajectory_id), row.repair.step_id, row.repair.repair_hint
+    say(f"Task {trajectory.task_id}: {trajectory.instruction}", "bold")
+    out.print(Text.assemble("The actor ", outcome_text(trajectory), ":"))
+    out.print(_steps(trajectory.steps, 0, marked=step_id))
+    say(f"\n{row.system}: go back to step {step_id}.\nGuidance: {hint}", "bold")
+
+    gaps = {pair.seed: abs(pair.hint.score - pair.base.score) for pair in row.pairs if pair.hint and pair.base}
+    seed = max(gaps, key=lambda key: gaps[key], default=None)
+    if seed is not None:
+        for name, given in (("HINT", hint), ("BASE", None)):
+            if branch := run.branch(row.identity, trajectory.id, step_id, seed, given):
+                out.print(Text.assemble(f"\n{name} branch, seed {seed}, ", outcome_text(branch), ":"))
+                out.print(_steps(branch.steps, step_id))
+
+    seeds = Table("seed", "HINT", "BASE", box=box.SIMPLE_HEAD, show_edge=False)
+    for pair in row.pairs:
+        seeds.add_row(str(pair.seed), verdict_text(pair.hint), verdict_text(pair.base))
+    out.print("", seeds)
+    u = row_utility(row)
+    say(f"No utility: {row.reason}" if u is None else f"U = {u:+.2f}", "bold")
+    if row.drift:
+        say(f"The output of step(s) {', '.join(map(str, row.drift))} drifted harmlessly from the record.", "dim")
+
+
+def _steps(steps: Sequence[Step], first: int, marked: int | None = None) -> Table:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(justify="right", no_wrap=True, min_width=4)
+    grid.add_column(overflow="fold")
+    for step_id, step in enumerate(steps, start=first):
+        style = "bold yellow" if step_id == marked else ""
+        shown = Group(plain(step.code or step.reply, style), plain(shorten(step.output, _BRIEF_CHARS), "cyan"))
+        grid.add_row(Text(f"{'> ' * (step_id == marked)}{step_id}", style or "dim"), shown)
+    return grid

@@ -1,0 +1,1 @@
+"""Measure curators from their rows."""

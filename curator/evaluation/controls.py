@@ -1,0 +1,71 @@
+"""Controls for one system. Each takes away one thing that might explain its utility."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+
+from replay.episode import derive_seed
+from replay.records import Control, Proposal, Repair, StoredProposal, Trajectory
+
+GENERIC_HINT = "Check your work carefully."
+NOISE, GENERIC, SWAPPED, MOVED, RESTART, RULE = KINDS = (
+    "BASE on fresh seeds",
+    "generic hint",
+    "another row's hint",
+    "random step",
+    "plain restart",
+    "no-model rule",
+)
+
+
+def control_name(system: str, kind: str) -> str:
+    return f"{system} / {kind}"
+
+
+class Controls:
+    """`hints` are the system's valid hints for one actor, each after its task's id."""
+
+    def __init__(
+        self, system: str, hints: Sequence[tuple[str, str]], seeds: Sequence[int], generic_hint: str, rule_hint: str
+    ) -> None:
+        self._system, self._hints, self._seeds = system, sorted(hints), list(seeds)
+        self._generic_hint, self._rule_hint = generic_hint, rule_hint
+
+    def derive(self, trajectory: Trajectory, repair: Repair | None) -> Iterator[StoredProposal]:
+        """Where the system's own output was invalid, so are the controls that are made from it."""
+        last = len(trajectory.steps) - 1
+        rng = random.Random(derive_seed("controls", trajectory.id))
+        fresh = [derive_seed("fresh", seed) for seed in self._seeds]
+        last_write = max((index for index, step in enumerate(trajectory.steps) if step.wrote), default=last)
+
+        # By kind: the HINT side's step and hint, and the BASE side's step.
+        plans: dict[str, tuple[int, str, int]] = {}
+        if trajectory.steps:
+            plans = {
+                RESTART: (0, "", repair.step_id if repair else last),
+                RULE: (last_write, self._rule_hint, last_write),
+            }
+        if repair:
+            step_id, anywhere = repair.step_id, rng.randint(0, last)
+            plans |= {
+                NOISE: (step_id, "", step_id),
+                GENERIC: (step_id, self._generic_hint, step_id),
+                MOVED: (anywhere, repair.repair_hint, anywhere),
+            }
+            if others := [hint for task_id, hint in self._hints if task_id != trajectory.task_id]:
+                plans[SWAPPED] = (step_id, rng.choice(others), step_id)
+        for kind in KINDS:
+            yield self._stored(kind, trajectory.id, plans, fresh if kind == NOISE else self._seeds)
+
+    def _stored(
+        self, kind: str, trajectory_id: str, plans: Mapping[str, tuple[int, str, int]], seeds: list[int]
+    ) -> StoredProposal:
+        step_id, hint, base_step_id = plans.get(kind, (0, "", 0))
+        proposal = Proposal(raw="", repair=None, reason=f"{self._system} gave no valid repair to make this from")
+        if kind in plans:
+            proposal = Proposal(raw=hint, repair=Repair(step_id=step_id, repair_hint=hint))
+        return StoredProposal(
+            system=control_name(self._system, kind),
+            trajectory_id=trajectory_id,
+            proposal=proposal,
+            control=Control(of=self._system, base_step_id=base_step_id, hint_seeds=seeds),
+        )

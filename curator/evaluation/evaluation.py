@@ -1,0 +1,165 @@
+"""An evaluation: every system on every failure of a pool, in one run, so that they share BASE."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from curator.curators import CuratorSettings, JointCurator
+from curator.evaluation.controls import GENERIC_HINT, KINDS, Controls, control_name
+from curator.evaluation.gates import check_held_out, thin_coverage
+from curator.evaluation.pool import Pool
+from curator.models import Model
+from curator.repairing import System, Unanswered, failed_ids, propose_all, replay_all
+from replay.config import Config
+from replay.errors import BadInput
+from replay.folder import require_same
+from replay.limits import MAX_HINT_CHARS
+from replay.progress import Progress
+from replay.protocols import Facts
+from replay.records import scenario_of
+from replay.replayer import Replayer
+from replay.run import Run
+from replay.settings import ActorSettings, PlaySettings, Seeds
+from replay.utility import SEEDS
+
+log = logging.getLogger(__name__)
+
+
+class SystemSettings(CuratorSettings):
+    parent: str = ""
+    trained_on: list[str] | None = None
+    """Tasks or scenarios, for a curator whose provenance does not list them."""
+
+
+class ControlSettings(Config):
+    system: str
+    generic_hint: str = Field(default=GENERIC_HINT, min_length=1, max_length=MAX_HINT_CHARS)
+    rule_hint: str = Field(default="", max_length=MAX_HINT_CHARS)
+
+
+class EvalConfig(PlaySettings):
+    out: str
+    pool: str
+    systems: dict[str, SystemSettings] = Field(min_length=1)
+    actors: dict[str, ActorSettings] = Field(default_factory=dict)
+    controls: ControlSettings | None = None
+    seeds: Seeds = SEEDS
+    min_coverage: float = Field(default=0.95, ge=0.5, le=1)
+    accept_coverage: str = ""
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    settings: SystemSettings
+    model: Model
+
+    @property
+    def system(self) -> System:
+        provenance = self.model.provenance
+        return System(self.name, self.settings.parent or (provenance.parent_system if provenance else None))
+
+    @property
+    def trained_on(self) -> set[str] | None:
+        """The scenarios of its training as a curator, or None if they are not known."""
+        provenance, declared = self.model.provenance, self.settings.trained_on
+        if provenance is None and declared is None:
+            return None
+        return {*(provenance.training_scenarios if provenance else ()), *map(scenario_of, declared or ())}
+
+
+class Evaluation:
+    """Creating one checks all that can be checked before anything is written."""
+
+    def __init__(self, config: EvalConfig, pool: Pool, entrants: Sequence[Entrant]) -> None:
+        self._config, self._pool, self._entrants = config, pool, {entrant.name: entrant for entrant in entrants}
+        self._doubts = {e.name: check_held_out(e.name, e.trained_on, pool.header.scenarios) for e in entrants}
+        for name in (*(e.settings.parent for e in entrants), config.controls.system if config.controls else ""):
+            if name and name not in self._entrants:
+                raise BadInput(f"{name!r} is not one of the config's systems: {', '.join(self._entrants)}")
+        self._controls = config.controls and config.controls.model_copy(update={"rule_hint": self._rule_hint()})
+        self._systems = [entrant.system for entrant in entrants]
+        if self._controls:
+            self._systems += [System(control_name(self._controls.system, kind)) for kind in KINDS]
+        if len({system.name for system in self._systems}) < len(self._systems):
+            raise BadInput("a system has the name of one of the controls. Rename it.")
+
+    def start(self, run: Run) -> None:
+        if run.header.pool is None and len(run.trajectories):
+            raise BadInput(f"{run.folder} is a run of its own, not an evaluation. Choose a new folder.")
+        if run.header.pool:
+            require_same(
+                run.folder, "another pool", {"its hash": run.header.pool}, {"its hash": self._pool.header.hash}
+            )
+        run.update(pool=self._pool.header.hash, actors=self._pool.header.actors | run.header.actors)
+        for trajectory in self._pool.trajectories():
+            if run.trajectories.get(trajectory.id) is None:
+                run.trajectories.put(trajectory)
+
+        seeds: Facts = {"seeds": list(self._config.seeds)}
+        for name, entrant in self._entrants.items():
+            run.bind_system(name, entrant.model.facts() | seeds)
+            run.note(f"training of {name}", self._doubts[name])
+            if self._doubts[name]:
+                log.warning("%s", self._doubts[name])
+        if self._controls:
+            for kind in KINDS:
+                run.bind_system(control_name(self._controls.system, kind), self._controls.model_dump() | seeds)
+        run.update(settings=run.header.settings | seeds)
+        run.note("progress", "This evaluation was interrupted, and lacks rows.")
+
+    async def propose(self, run: Run, actors: Sequence[str], progress: Progress) -> Unanswered:
+        """One curator is loaded at a time, and none while an actor is."""
+        unanswered: dict[tuple[str, str], str] = {}
+        ids = [trajectory_id for actor in actors for trajectory_id in failed_ids(run, actor)]
+        for entrant in self._entrants.values():
+            if missing := [name for name in ids if run.proposals.get((entrant.name, name)) is None]:
+                unanswered |= await self._ask(run, entrant, missing, progress)
+        for actor in actors:
+            self._derive_controls(run, failed_ids(run, actor))
+        return unanswered
+
+    async def replay(self, replayer: Replayer, unanswered: Unanswered, progress: Progress) -> None:
+        ids = failed_ids(replayer.run, replayer.name)
+        await replay_all(replayer, self._systems, ids, unanswered, self._config.seeds, progress)
+
+    def finish(self, run: Run) -> str | None:
+        """Record how complete the evaluation is. Returns why it fails, if it does."""
+        sizes, names = self._pool.header.sizes, {system.name for system in self._systems}
+        played = Counter(row.actor for row in run.rows if row.system in names)
+        waiting = ", ".join(actor for actor, size in sizes.items() if played[actor] < size * len(names))
+        run.note("progress", waiting and f"Still to be played: the failures of {waiting}.")
+
+        least, reason = self._config.min_coverage, self._config.accept_coverage.strip()
+        thin = "; ".join(thin_coverage((row for row in run.rows if row.system in names), least))
+        found = thin and f"The coverage gate of {least:.0%} is not met: {thin}."
+        run.note("coverage", found and (f"{found} Accepted, because: {reason}" if reason else found))
+        return found if found and not reason else None
+
+    async def _ask(self, run: Run, entrant: Entrant, ids: Sequence[str], progress: Progress) -> Unanswered:
+        async with entrant.model.open() as chat:
+            curator = JointCurator(chat, entrant.model.settings)
+            return await propose_all(run, curator, entrant.system, ids, self._config.concurrency, progress)
+
+    def _rule_hint(self) -> str:
+        assert self._config.controls
+        system, provenance = self._config.controls.system, self._entrants[self._config.controls.system].model.provenance
+        hint = self._config.controls.rule_hint or (provenance.commonest_hint if provenance else None)
+        if not hint:
+            raise BadInput(f"{system} has no record of its commonest training hint. Give one as controls.rule_hint.")
+        return hint
+
+    def _derive_controls(self, run: Run, ids: Sequence[str]) -> None:
+        if self._controls is None:
+            return
+        system = self._controls.system
+        repairs = {name: stored.proposal.repair for name in ids if (stored := run.proposals.get((system, name)))}
+        hints = [(run.find(name).task_id, repair.repair_hint) for name, repair in repairs.items() if repair]
+        controls = Controls(system, hints, self._config.seeds, self._controls.generic_hint, self._controls.rule_hint)
+        for name, repair in repairs.items():
+            for derived in controls.derive(run.find(name), repair):
+                if run.proposals.get((derived.system, name)) is None:
+                    run.proposals.put(derived)

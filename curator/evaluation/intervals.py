@@ -1,0 +1,63 @@
+"""95% intervals from a bootstrap over scenarios.
+
+A percentile interval is too narrow with the 13 to 19 scenarios of a Dev split. So the bootstrap gives only
+the variance, and the interval is built from it for the number of scenarios that the rows are effectively in.
+"""
+
+import numpy as np
+from scipy.special import betaincinv, ndtri, stdtrit
+
+from curator.evaluation.metrics import Array, Metric, macro, ratios
+
+Interval = tuple[float, float]
+RESAMPLES = 2000
+_TAIL = 0.025
+
+
+def draw_scenarios(scenarios: int, seed: int = 0) -> Array:
+    """[resample, scenario]: how often each scenario was drawn. One such draw serves every actor and system."""
+    rng = np.random.default_rng(seed)
+    return rng.multinomial(scenarios, np.full(scenarios, 1 / scenarios), RESAMPLES).astype(np.float64)
+
+
+class Estimate:
+    """The macro metrics of `tallies`, which are [scenario, actor, metric, numerator or denominator]."""
+
+    def __init__(self, tallies: Array, draws: Array) -> None:
+        self.values = macro(ratios(tallies.sum(0)))
+        self.resampled = macro(ratios(np.tensordot(draws, tallies, 1)))
+        counted = tallies[..., 1]
+        self.counted = counted.sum((0, 1))
+        # Each scenario's weight in each metric, from which comes Kish's effective number of scenarios.
+        weights = (counted / np.maximum(counted.sum(0), 1)).sum(1)
+        self.scenarios = weights.sum(0) ** 2 / np.maximum((weights**2).sum(0), 1e-300)
+
+    def interval(self, index: int, metric: Metric) -> Interval | None:
+        """For a rate, Korn and Graubard's interval, which keeps its coverage near 0 and 1."""
+        value, scenarios = float(self.values[index]), float(self.scenarios[index])
+        reach = _reach(self.resampled[:, index], scenarios)
+        if reach is None:
+            return None
+        if metric.lowest < 0:
+            return max(value - reach, metric.lowest), min(value + reach, metric.highest)
+        # How many independent trials would be as uncertain. Where no scenario differs, each counts as one.
+        size = scenarios
+        if reach > 1e-12:
+            size = min(float(self.counted[index]), value * (1 - value) * (ndtri(1 - _TAIL) / reach) ** 2)
+        hits, misses = size * value, size * (1 - value)
+        low = float(betaincinv(hits, misses + 1, _TAIL)) if hits > 0 else 0.0
+        return low, float(betaincinv(hits + 1, misses, 1 - _TAIL)) if misses > 0 else 1.0
+
+    def interval_of_difference(self, other: "Estimate", index: int, metric: Metric) -> Interval | None:
+        """Both must come from the same draws, which is what pairs them."""
+        difference, widest = float(self.values[index] - other.values[index]), metric.highest - metric.lowest
+        scenarios = float(min(self.scenarios[index], other.scenarios[index]))
+        reach = _reach(self.resampled[:, index] - other.resampled[:, index], scenarios)
+        return None if reach is None else (max(difference - reach, -widest), min(difference + reach, widest))
+
+
+def _reach(resampled: Array, scenarios: float) -> float | None:
+    """Half the width of a t interval. With fewer than two scenarios, nothing can be said."""
+    if scenarios < 2 - 1e-9:
+        return None
+    return float(stdtrit(scenarios - 1, 1 - _TAIL) * np.nanstd(resampled) * np.sqrt(scenarios / (scenarios - 1)))

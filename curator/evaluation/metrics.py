@@ -1,0 +1,76 @@
+"""CuratorRL's metrics. Each is one count over another, so rows can be summed in any grouping before dividing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replay.records import Row
+from replay.utility import exceeds, utility
+
+BRANCHES = 3
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str
+    title: str
+    lowest: float = 0.0
+    highest: float = 1.0
+
+
+METRICS = (
+    Metric("repair_at_3", "Repair@3"),
+    Metric("base_at_3", "Base@3"),
+    Metric("mean_pass_at_3", "mean-pass@3"),
+    Metric("mean_u", "mean U", -1.25, 1.25),
+    Metric("harmful", "harmful"),
+)
+
+
+def row_utility(row: Row) -> float | None:
+    """None unless the row is fully paired."""
+    return utility(row.pairs) if row.status == "ok" and len(row.pairs) == BRANCHES else None
+
+
+def tally(row: Row) -> list[tuple[float, float]]:
+    """What a row adds to the numerator and the denominator of each of `METRICS`."""
+    if row.status == "quarantined":
+        return [(0, 0)] * len(METRICS)
+    pairs = row.pairs if row.status == "ok" else []
+    hints = [pair.hint.passed for pair in pairs if pair.hint]
+    bases = [pair.base.passed for pair in pairs if pair.base]
+    u = row_utility(row)
+    return [
+        (any(hints), 1),
+        (any(bases), 1) if len(bases) == BRANCHES else (0, 0),
+        (sum(hints), BRANCHES),
+        (0, 0) if u is None else (u, 1),
+        (0, 0) if u is None else (exceeds(-u, 0), 1),
+    ]
+
+
+def counts(rows: Iterable[Row]) -> dict[str, int]:
+    rows = list(rows)
+    statuses = [row.status for row in rows]
+    return {
+        "invalid": statuses.count("invalid"),
+        "n": len(rows) - statuses.count("quarantined"),
+        "quarantined": statuses.count("quarantined"),
+        "paired": sum(row_utility(row) is not None for row in rows),
+        "leaks": sum(row.leak for row in rows),
+    }
+
+
+def ratios(tallies: Array) -> Array:
+    """[..., numerator or denominator] to [...], with NaN where nothing was counted."""
+    numerator, denominator = tallies[..., 0], tallies[..., 1]
+    quotient: Array = np.divide(numerator, denominator, out=np.full(numerator.shape, np.nan), where=denominator > 0)
+    return quotient
+
+
+def macro(by_actor: Array) -> Array:
+    """[..., actor, metric] to [..., metric]: the equal-weight mean over the actors that have the metric."""
+    return ratios(np.stack([np.nansum(by_actor, -2), (~np.isnan(by_actor)).sum(-2)], -1))

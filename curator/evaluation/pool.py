@@ -1,0 +1,98 @@
+"""A frozen set of failed trajectories, with all that is needed to replay them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from replay.errors import BadInput
+from replay.files import digest
+from replay.folder import claim, require_same
+from replay.jsonl import read_record, read_records, write_record, write_records
+from replay.records import Record, Trajectory, scenario_of
+from replay.run import ActorEntry, Run, read_run
+
+HEADER, TRAJECTORIES = "pool.json", "pool.jsonl"
+
+
+class PoolHeader(Record):
+    hash: str
+    """Of the trajectories and the actors' identities, whatever runs they came from and in whatever order."""
+    actors: dict[str, ActorEntry]
+    sizes: dict[str, int]
+    tasks: list[str]
+
+    @property
+    def scenarios(self) -> list[str]:
+        return sorted({scenario_of(task_id) for task_id in self.tasks})
+
+
+@dataclass(frozen=True)
+class Pool:
+    folder: Path
+    header: PoolHeader
+
+    def trajectories(self) -> Iterator[Trajectory]:
+        return read_records(self.folder / TRAJECTORIES, Trajectory)
+
+
+def freeze(folders: Sequence[Path], out: Path) -> PoolHeader:
+    with ExitStack() as stack:
+        actors: dict[str, ActorEntry] = {}
+        sources: dict[str, Run] = {}
+        hashes: dict[str, str] = {}
+        sizes: dict[str, int] = {}
+        tasks = set()
+        for run in (stack.enter_context(read_run(folder)) for folder in folders):
+            for trajectory in (trajectory for trajectory in run.trajectories if trajectory.failed):
+                _admit_actor(run, trajectory.actor, actors)
+                if hashes.setdefault(trajectory.id, _hash(trajectory)) != _hash(trajectory):
+                    raise BadInput(
+                        f"{sources[trajectory.id].folder} and {run.folder} hold different trajectories under the id "
+                        f"{trajectory.id}. Collect one of them with another --seed."
+                    )
+                sizes[trajectory.actor] = sizes.get(trajectory.actor, 0) + (trajectory.id not in sources)
+                sources[trajectory.id] = run
+                tasks.add(trajectory.task_id)
+        if not sources:
+            raise BadInput(f"there is no failed trajectory in {', '.join(map(str, folders))}")
+
+        header = PoolHeader(hash=_pool_hash(hashes, actors), actors=actors, sizes=sizes, tasks=sorted(tasks))
+        stack.enter_context(claim(out, HEADER))
+        if (out / HEADER).exists() and read_record(out / HEADER, PoolHeader).hash != header.hash:
+            raise BadInput(
+                f"{out} is already a pool of other trajectories, and a pool never changes. Choose a new folder."
+            )
+        write_record(out / HEADER, header)
+        write_records(out / TRAJECTORIES, (sources[name].find(name) for name in sorted(sources)))
+        return header
+
+
+def read_pool(folder: Path) -> Pool:
+    if not (folder / HEADER).is_file():
+        raise BadInput(f"{folder} is not a pool. Make one with: curator pool RUN --out {folder}")
+    pool = Pool(folder, read_record(folder / HEADER, PoolHeader))
+    found = {trajectory.id: (_hash(trajectory), trajectory.task_id) for trajectory in pool.trajectories()}
+    same_tasks = sorted({task_id for _, task_id in found.values()}) == pool.header.tasks
+    if not same_tasks or _pool_hash({name: found[name][0] for name in found}, pool.header.actors) != pool.header.hash:
+        raise BadInput(f"the pool {folder} was changed after it was frozen: its content does not match its hash")
+    return pool
+
+
+def _admit_actor(run: Run, name: str, actors: dict[str, ActorEntry]) -> None:
+    if name not in run.header.actors:
+        raise BadInput(f"{run.folder} does not record how {name} was played, so its failures cannot be replayed")
+    entry = run.header.actors[name]
+    advice = "A pool holds one identity per actor."
+    require_same(
+        run.folder, f"another {name} than the runs before it", actors.setdefault(name, entry).facts, entry.facts, advice
+    )
+
+
+def _hash(trajectory: Trajectory) -> str:
+    # Defaults do not count, so that a field which a later release adds leaves old hashes as they are.
+    return digest(trajectory.model_dump(mode="json", exclude_defaults=True))
+
+
+def _pool_hash(hashes: dict[str, str], actors: dict[str, ActorEntry]) -> str:
+    return digest([hashes, {name: entry.facts for name, entry in actors.items()}])

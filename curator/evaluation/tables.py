@@ -1,0 +1,132 @@
+"""A summary as tables of text, and as Markdown and CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from curator.evaluation.intervals import Interval
+from curator.evaluation.metrics import METRICS, Metric
+from curator.evaluation.summary import Figures, Intervals, Summary
+
+COUNTS = ("n", "invalid", "quarantined", "paired", "leaks")
+METHOD = "Rates are in percent. Brackets hold 95% intervals from a bootstrap over scenarios."
+_COUNT_TITLES = {"n": "N"}
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&!$]")
+
+
+@dataclass(frozen=True)
+class Cell:
+    value: str
+    interval: str = ""
+
+
+@dataclass(frozen=True)
+class TextTable:
+    title: str
+    labels: Sequence[str]
+    """The headers of the columns that name a line. The others hold figures."""
+    headers: Sequence[str]
+    lines: Sequence[tuple[Sequence[str], Sequence[Cell]]]
+
+
+def text_tables(summary: Summary, *, every_difference: bool = False) -> list[TextTable]:
+    """Unless `every_difference`, systems are set only against their parents and controls, if any has one."""
+    systems = summary.systems
+    shown = [key for key in COUNTS if key in COUNTS[:3] or any(_is_news(key, s.macro) for s in systems.values())]
+    headers = [*(metric.title for metric in METRICS), *(_COUNT_TITLES.get(key, key) for key in shown)]
+
+    def cells(figures: Figures, intervals: Intervals) -> list[Cell]:
+        return [*_metric_cells(figures, intervals), *(Cell(str(figures[key])) for key in shown)]
+
+    macro = [([name], cells(system.macro, system.intervals.macro)) for name, system in systems.items()]
+    actors = sorted({actor for system in systems.values() for actor in system.actors})
+    title = f"Systems, on failures of {actors[0]}" if len(actors) == 1 else f"Systems, mean over {len(actors)} actors"
+    tables = [TextTable(title, ["system"], headers, macro)]
+
+    related = [difference for difference in summary.differences if difference.relation]
+    if differences := summary.differences if every_difference or not related else related:
+        lines = [
+            ([d.system, d.against], [*_metric_cells(d.macro, d.intervals, signed=True), Cell(str(d.n))])
+            for d in differences
+        ]
+        tables.append(TextTable("Differences", ["system", "minus"], headers[: len(METRICS) + 1], lines))
+    for actor in actors if len(actors) > 1 else ():
+        own = [
+            ([name], cells(system.actors[actor], system.intervals.actors[actor]))
+            for name, system in systems.items()
+            if actor in system.actors
+        ]
+        tables.append(TextTable(f"On failures of {actor}", ["system"], headers, own))
+    return tables
+
+
+def to_markdown(summary: Summary, notes: Sequence[str]) -> str:
+    def line(cells: Sequence[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    blocks = []
+    for table in text_tables(summary):
+        rule = ["---"] * len(table.labels) + ["---:"] * len(table.headers)
+        body = [
+            line([*map(_escape, names), *(f"{cell.value} {cell.interval}".strip() for cell in cells)])
+            for names, cells in table.lines
+        ]
+        blocks += [f"### {_escape(table.title)}", "\n".join([line([*table.labels, *table.headers]), line(rule), *body])]
+    return "\n\n".join([*blocks, METHOD, *map(_escape, (*summary.warnings, *notes))]) + "\n"
+
+
+def to_csv(summary: Summary) -> str:
+    """One line per system and actor, per system's macro, and per difference. Rates are fractions."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    figures = [f"{metric.key}{end}" for metric in METRICS for end in ("", "_low", "_high")]
+    writer.writerow(["kind", "system", "actor", "against", *figures, *COUNTS])
+    for names, values, intervals in _csv_lines(summary):
+        numbers = [n for m in METRICS for n in (values[m.key], *(intervals[m.key] or (None, None)))]
+        writer.writerow([*map(_defuse, names), *numbers, *(values.get(key) for key in COUNTS)])
+    return text.getvalue()
+
+
+def _csv_lines(summary: Summary) -> Iterator[tuple[Sequence[str], Figures, Intervals]]:
+    for name, system in summary.systems.items():
+        yield ("macro", name, "", ""), system.macro, system.intervals.macro
+        for actor, figures in system.actors.items():
+            yield ("actor", name, actor, ""), figures, system.intervals.actors[actor]
+    for d in summary.differences:
+        yield ("difference", d.system, "", d.against), d.macro | {"n": d.n}, d.intervals
+
+
+def format_figure(value: float | None, metric: Metric, *, signed: bool = False) -> str:
+    if value is None:
+        return "-"
+    # Adding zero turns a rounded -0.0 into 0.0.
+    return f"{round(value, 3) + 0:+.3f}" if metric.lowest < 0 else f"{round(100 * value, 1) + 0:{'+' * signed}.1f}"
+
+
+def _metric_cells(figures: Figures, intervals: Intervals, *, signed: bool = False) -> list[Cell]:
+    def cell(metric: Metric, interval: Interval | None) -> Cell:
+        ends = ", ".join(format_figure(end, metric).removeprefix("+") for end in interval or ())
+        return Cell(format_figure(figures[metric.key], metric, signed=signed), f"[{ends}]" if ends else "")
+
+    return [cell(metric, intervals[metric.key]) for metric in METRICS]
+
+
+def _is_news(key: str, figures: Figures) -> bool:
+    expected = (figures["n"] or 0) - (figures["invalid"] or 0) if key == "paired" else 0
+    return figures[key] != expected
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _escape(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", _one_line(text))
+
+
+def _defuse(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    text = _one_line(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,27 @@
+"""Whether a hint gives the answer away."""
+
+import re
+from collections.abc import Sequence
+
+from replay.records import Trajectory
+
+_NUMBER = re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?!\w)")
+
+
+def leaks_answer(hint: str, trajectory: Trajectory, answers: Sequence[str]) -> bool:
+    """True if the hint holds the expected answer, or part of a list of them, that the trajectory does not."""
+    seen = "\n".join([trajectory.instruction, *(f"{step.reply}\n{step.output}" for step in trajectory.steps)])
+    return any(_mentions(hint, answer) and not _mentions(seen, answer) for answer in answers)
+
+
+def _mentions(text: str, answer: str) -> bool:
+    answer = answer.strip()
+    if _NUMBER.fullmatch(answer.removeprefix("-")):
+        return _value(answer.removeprefix("-")) in map(_value, _NUMBER.findall(text))
+    # "No" is too common a word to count unless it is given as an answer.
+    lead = r"answer\W+(?:\w+\W+){0,3}?" if answer.lower() in ("yes", "no") else ""
+    return bool(answer) and re.search(rf"(?<!\w){lead}{re.escape(answer)}(?!\w)", text, re.IGNORECASE) is not None
+
+
+def _value(number: str) -> float:
+    return round(float(number.replace(",", "")), 2)

@@ -1,0 +1,1 @@
+"""The starter kit: generated tasks on the real AppWorld apps, and small models made for them."""

@@ -1,0 +1,65 @@
+"""The conversations that the starter models are pre-trained on."""
+
+import random
+
+from curator.rendering import render_input, render_output
+from curator.starter import hints
+from curator.starter.demonstrations import demonstrate, draw_guidance
+from curator.starter.scenarios import SCENARIOS
+from curator.starter.tasks import StarterTask, draw_task
+from replay.conversation import history, opening, with_hint
+from replay.prompts import Prompt
+from replay.protocols import Task
+from replay.records import Message
+from replay.settings import ActorSettings
+
+# An error is cut to its first line: the rest would be hundreds of tokens that these models cannot read.
+_OUTPUT_CHARS = len("Execution failed. Traceback:")
+
+ACTOR_SETTINGS = ActorSettings(
+    prompt="prompts/starter/actor_v1.txt", output_chars=_OUTPUT_CHARS, max_turns=16, turn_tokens=64, max_tokens=512
+)
+CURATOR_SETTINGS = {"prompt": "prompts/starter/joint_v1.txt", "output_chars": _OUTPUT_CHARS}
+
+
+class Corpus:
+    """Demonstrations of every scenario, on values of their own, and the three curator formats with random labels."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._actor = Prompt(ACTOR_SETTINGS.prompt)
+        self._curator = {role: Prompt(f"prompts/starter/{role}_v1.txt") for role in ("joint", "selector", "decoder")}
+
+    def draw(self, key: object, size: int, curator_share: float) -> list[list[Message]]:
+        """The same key gives the same conversations, so that training can resume anywhere."""
+        rng = random.Random(f"corpus {self._seed} {key}")
+        conversations = []
+        for _ in range(size):
+            task = draw_task(rng.choice(SCENARIOS), "", rng, draws=2)
+            write = self._curation if rng.random() < curator_share else self._episode
+            conversations.append(write(task, rng))
+        return conversations
+
+    def _episode(self, task: StarterTask, rng: random.Random) -> list[Message]:
+        guidance = draw_guidance(task, rng)
+        steps = demonstrate(task, rng, guidance).steps
+        messages = history(opening(self._actor, Task(task.id, task.instruction)), steps, ACTOR_SETTINGS)[:-1]
+        if guidance and guidance.step_id < len(steps):
+            seen = 2 * guidance.step_id + 1
+            messages = [*with_hint(messages[:seen], guidance.text), *messages[seen:]]
+        return messages
+
+    def _curation(self, task: StarterTask, rng: random.Random) -> list[Message]:
+        """A random step and a random hint on its subject. Neither has to do with what went wrong."""
+        shown, listing = demonstrate(task, rng), task.scenario.listing
+        step_id = rng.randrange(1, len(shown.steps))
+        subjects = [shown.stages[step_id]]
+        if step_id + 1 < len(shown.steps) and rng.random() < 0.25:
+            subjects.append(rng.choice(shown.stages[step_id + 1 :]))
+        decisions = [rng.choice([d for d in stage if hints.advisable(listing, d)]) for stage in subjects]
+        hint = " ".join(hints.say(listing, d, rng.choice(hints.advisable(listing, d)), rng) for d in decisions)
+
+        role = rng.choice(("joint", "joint", "selector", "decoder"))
+        output = render_output(None if role == "decoder" else step_id, None if role == "selector" else hint)
+        asked = render_input(self._curator[role], task.instruction, shown.steps, _OUTPUT_CHARS, step_id)
+        return [*asked, Message(role="assistant", content=output)]
