@@ -1,5 +1,7 @@
 """Batched decoding of sequences that each bring their own KV cache and their own random numbers."""
 
+import functools
+import inspect
 import random
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -97,16 +99,16 @@ def _decode(
 
 def _forward(model: PreTrainedModel, ids: torch.Tensor, mask: torch.Tensor, cache: DynamicCache) -> torch.Tensor:
     positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-    output = model(
-        input_ids=ids,
-        attention_mask=mask,
-        position_ids=positions,
-        past_key_values=cache,
-        use_cache=True,
-        logits_to_keep=1,
-    )
+    past = {_cache_argument(type(getattr(model, "get_base_model", lambda: model)())): cache}
+    output = model(input_ids=ids, attention_mask=mask, position_ids=positions, use_cache=True, logits_to_keep=1, **past)
     logits: torch.Tensor = output.logits[:, -1]
     return logits
+
+
+@functools.cache
+def _cache_argument(architecture: type[PreTrainedModel]) -> str:
+    """Transformers renamed it within the range of versions that we support."""
+    return "cache" if "cache" in inspect.signature(architecture.forward).parameters else "past_key_values"
 
 
 def _pack(model: PreTrainedModel, batch: Sequence[Generation]) -> tuple[DynamicCache, torch.Tensor]:

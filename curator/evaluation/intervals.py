@@ -5,7 +5,7 @@ the variance, and the interval is built from it for the number of scenarios that
 """
 
 import numpy as np
-from scipy.special import betaincinv, ndtri, stdtrit
+import scipy  # Its submodules load on first use.
 
 from curator.evaluation.metrics import Array, Metric, macro, ratios
 
@@ -43,10 +43,10 @@ class Estimate:
         # How many independent trials would be as uncertain. Where no scenario differs, each counts as one.
         size = scenarios
         if reach > 1e-12:
-            size = min(float(self.counted[index]), value * (1 - value) * (ndtri(1 - _TAIL) / reach) ** 2)
+            size = min(float(self.counted[index]), value * (1 - value) * (scipy.special.ndtri(1 - _TAIL) / reach) ** 2)
         hits, misses = size * value, size * (1 - value)
-        low = float(betaincinv(hits, misses + 1, _TAIL)) if hits > 0 else 0.0
-        return low, float(betaincinv(hits + 1, misses, 1 - _TAIL)) if misses > 0 else 1.0
+        low = float(scipy.special.betaincinv(hits, misses + 1, _TAIL)) if hits > 0 else 0.0
+        return low, float(scipy.special.betaincinv(hits + 1, misses, 1 - _TAIL)) if misses > 0 else 1.0
 
     def interval_of_difference(self, other: "Estimate", index: int, metric: Metric) -> Interval | None:
         """Both must come from the same draws, which is what pairs them."""
@@ -60,4 +60,4 @@ def _reach(resampled: Array, scenarios: float) -> float | None:
     """Half the width of a t interval. With fewer than two scenarios, nothing can be said."""
     if scenarios < 2 - 1e-9:
         return None
-    return float(stdtrit(scenarios - 1, 1 - _TAIL) * np.nanstd(resampled) * np.sqrt(scenarios / (scenarios - 1)))
+    return float(scipy.special.stdtrit(scenarios - 1, 1 - _TAIL) * np.nanstd(resampled) * np.sqrt(scenarios / (scenarios - 1)))

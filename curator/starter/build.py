@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from pydantic import Field
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase, Qwen3Config, Qwen3ForCausalLM
 
@@ -38,6 +39,7 @@ def build(config: BuildConfig, progress: Progress) -> Path:
     """Returns the folder that holds base/ and actor/."""
     out, arguments = Path(config.out), config.model_dump(mode="json", exclude={"out", "threads"})
     with training_folder(out, arguments):
+        transformers.logging.disable_progress_bar()
         torch.set_num_threads(config.threads)
         torch.manual_seed(config.seed)
         corpus = Corpus(config.seed)

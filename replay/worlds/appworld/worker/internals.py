@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from appworld import AppWorld, evaluator
 from appworld.apps import get_all_apps, model_lib
@@ -16,7 +16,7 @@ from appworld.collections.apis import ApiCollection
 from appworld.collections.models import ModelCollection
 from appworld.environment import TRUE_AVAILABLE_IMPORTS, Config, InteractiveShellEmbed, SafetyGuard
 from appworld.ground_truth import GroundTruth
-from appworld.requester import _get_api_name_to_doc
+from appworld.requester import Requester, _get_api_name_to_doc
 from appworld.task import Task
 
 APPS: list[str] = get_all_apps()
@@ -25,6 +25,13 @@ VERIFIER_DOORS = ((GroundTruth, "load"), (evaluator, "evaluate_task"), (AppWorld
 
 class QuietWorld(AppWorld):  # type: ignore[misc]
     """AppWorld without the files that it otherwise writes after every step."""
+
+    clients: ClassVar[dict[tuple[str, ...], Any]] = {}
+    """The apps' client, built in the warm parent. Opening a world would otherwise build it again."""
+
+    def _execute_preamble(self) -> None:
+        Requester.clients.update({apps: client.__enter__() for apps, client in self.clients.items()})
+        super()._execute_preamble()
 
     def _prepare_directories(self) -> None:
         pass
@@ -52,10 +59,16 @@ def warm_apis() -> None:
     apis, requester = ApiCollection.load(":memory:warm", "data/base_dbs", load_apps=APPS)
     for app in APPS:
         requester.get(f"/{app}/", raise_on_failure=False)
+    QuietWorld.clients[requester.apps] = requester.client
     apis.close()
     _forget_databases()
     InteractiveShellEmbed(config=Config(HistoryManager={"enabled": False})).run_cell(TRUE_AVAILABLE_IMPORTS)
     SafetyGuard().is_syntax_safe("print(1)")
+
+
+def warm_tests() -> None:
+    """The first assertion imports pytest."""
+    evaluator.TestTracker().case(1, "==", 1)
 
 
 def _forget_databases() -> None:

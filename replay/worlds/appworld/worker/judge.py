@@ -20,6 +20,7 @@ class Role:
 
     def warm(self) -> None:
         internals.warm_models()
+        internals.warm_tests()
         internals.freeze_clock()
 
     def pause(self) -> None:

@@ -1,0 +1,129 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from benchmarks.rig import fenced, serve_chat, sloppy_solver
+from curator.starter.root import starter_root
+from curator.starter.tasks import starter_tasks
+from replay.records import Message, Step, Trajectory
+from replay.replayer import Replayer
+from replay.run import write_run
+from replay.settings import EngineSettings, PlaySettings
+from replay.worlds.appworld.engine import open_engine
+from replay.worlds.appworld.interpreter import find_interpreter
+from replay.worlds.appworld.root import Root
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ.pop("APPWORLD_ROOT", None)
+
+FEW_TASKS = ("alarms-01_1", "alarms-04_1", "notes-01_1", "notes-04_1", "songs-01_1", "payments-04_1")
+
+
+@pytest.fixture(scope="session")
+def interpreter():
+    return find_interpreter()
+
+
+@pytest.fixture(scope="session")
+def tasks():
+    return {task.id: task for task in starter_tasks(0)}
+
+
+@pytest.fixture(scope="session")
+def root(interpreter):
+    return Root(starter_root(interpreter))
+
+
+@pytest.fixture(scope="session")
+def copy_root(root):
+    """Makes a root of a few tasks, with the split `few`, that a test may damage."""
+
+    def copy(folder, task_ids=FEW_TASKS):
+        for part in ("base_dbs", "api_docs", *(f"tasks/{task_id}" for task_id in task_ids)):
+            shutil.copytree(root.data / part, folder / "data" / part)
+        (folder / "data" / "datasets").mkdir()
+        (folder / "data" / "datasets" / "few.txt").write_text("\n".join(task_ids))
+        return Root(folder)
+
+    return copy
+
+
+@pytest.fixture(scope="session")
+async def engine(root, interpreter):
+    async with open_engine(root, interpreter, EngineSettings()) as opened:
+        yield opened
+
+
+@pytest.fixture
+def replayer_for(engine, tmp_path):
+    """Makes a replayer on a new run."""
+    with ExitStack() as stack:
+
+        def make(actor, engine=engine, name="run", **chosen):
+            run = stack.enter_context(write_run(tmp_path / name))
+            run.bind("scripted", {"actor": "scripted"}, {})
+            return Replayer(engine, actor, PlaySettings(**chosen), run, "scripted")
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+def record(engine):
+    """Plays code into a trajectory."""
+
+    async def play(task_id, codes, engine=engine):
+        world = await engine.open(task_id)
+        outputs = [(await world.execute(code)).output for code in codes]
+        steps = [Step(reply=fenced(c), code=c, output=o, tokens=10) for c, o in zip(codes, outputs, strict=True)]
+        verdict, opening = (await world.judge()).verdict, [Message(role="user", content="Do it.")]
+        await world.close()
+        return Trajectory(id=f"{task_id}-t", task_id=task_id, actor="scripted", messages=opening, steps=steps, verdict=verdict)
+
+    return play
+
+
+@pytest.fixture(scope="session")
+def solver_url(tasks):
+    with serve_chat(sloppy_solver(list(tasks.values()))) as url:
+        yield url
+
+
+class Command:
+    """Runs `curator` as a user would."""
+
+    argv = (sys.executable, "-m", "curator")
+
+    def __call__(self, *arguments, status=0, **options):
+        done = subprocess.run([*self.argv, *map(str, arguments)], capture_output=True, text=True, **options)
+        assert done.returncode == status, done.stderr
+        assert "Traceback (most recent" not in done.stderr, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+
+@pytest.fixture(scope="session")
+def curator():
+    return Command()
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """The path of a program. Without it the test is skipped, except in CI, which installs it."""
+
+    def find(*programs):
+        path = next(filter(None, map(shutil.which, programs)), None)
+        if path is None:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{programs[0]} is not installed")
+        return path
+
+    return find
