@@ -64,7 +64,9 @@ async def measure(rounds: int, folder: Path) -> dict[str, dict[str, list[float]]
                 recorded = zip([*prefix, *branch_of(0)], played[0]["outputs"], strict=True)
                 steps = [Step(reply=fenced(code), code=code, output=output) for code, output in recorded]
                 opening = [Message(role="user", content=task.instruction)]
-                trajectory = Trajectory(id=task.id, task_id=task.id, actor="", messages=opening, steps=steps, verdict=None)
+                trajectory = Trajectory(
+                    id=task.id, task_id=task.id, actor="", messages=opening, steps=steps, verdict=None
+                )
                 start = time.perf_counter()
                 replay = await replayer.score(trajectory, Repair(step_id=PREFIX_STEPS, repair_hint="Go on."))
                 seconds["repair"]["engine"].append(time.perf_counter() - start)
@@ -95,7 +97,9 @@ def main() -> None:
         ratios = [theirs / ours for theirs, ours in zip(sides["stock"], sides["engine"], strict=True)]
         figures[name] = {
             **{f"{side}_ms": round(1000 * statistics.median(times), 1) for side, times in sides.items()},
-            **{key: round(pick(ratios), 2) for key, pick in (("ratio", statistics.median), ("low", min), ("high", max))},
+            **{
+                key: round(pick(ratios), 2) for key, pick in (("ratio", statistics.median), ("low", min), ("high", max))
+            },
             "target": TARGETS[name],
         }
         line = "stock {stock_ms} ms, engine {engine_ms} ms: {ratio}x ({low} to {high}), target {target}x"

@@ -4,12 +4,15 @@ import json
 import random
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from curator.starter.program import solution
 from curator.starter.tasks import StarterTask
@@ -26,7 +29,9 @@ def stock_appworld(
     (home / "data").symlink_to(root.data)
     command = [interpreter.executable, "-B", "-P", Path(__file__).with_name("stock.py"), *flags]
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, cwd=home, env=interpreter.environment(home), stdin=pipe, stdout=pipe, text=True) as stock:
+    with subprocess.Popen(
+        command, cwd=home, env=interpreter.environment(home), stdin=pipe, stdout=pipe, text=True
+    ) as stock:
 
         def play(task_id: str, prefix: Sequence[str], steps: Sequence[str]) -> dict[str, Any]:
             print(json.dumps({"task_id": task_id, "prefix": prefix, "steps": steps}), file=stock.stdin, flush=True)
@@ -62,13 +67,36 @@ def sloppy_solver(tasks: Sequence[StarterTask]) -> Callable[[dict[str, Any]], st
         first = messages[0]["content"]
         steps = solutions[max((known for known in solutions if known in first), key=len)]
         if "repair_hint" in first:
-            return json.dumps({"step_id": rng.randrange(len(steps)), "repair_hint": f"Finish as asked, says {request['model']}."})
+            return json.dumps(
+                {
+                    "step_id": len(steps) - rng.choice((1, 1, 2, 3)),
+                    "repair_hint": f"Finish as asked, says {request['model']}.",
+                }
+            )
         turn, hinted = len(messages) // 2, any("Guidance:" in message["content"] for message in messages)
         if turn < len(steps) - 1 or rng.random() < (0.9 if hinted else 0.2):
             return fenced(steps[turn])
         return fenced("apis.supervisor.complete_task(answer='no idea')")
 
     return answer
+
+
+def workers_under(temporary: Path) -> list[psutil.Process]:
+    """Every live process of the engines whose temporary folder is `temporary`, whoever its parent is by now."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if any(f"{temporary}/canopy-curator-" in text for text in (*process.cmdline(), process.cwd())):
+                found.append(process)
+    return found
+
+
+def leftovers(temporary: Path, patience: float = 10) -> list[object]:
+    """The processes and files that an engine has left behind, once they have had time to go."""
+    deadline = time.monotonic() + patience
+    while (found := [*workers_under(temporary), *temporary.iterdir()]) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return found
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """The one config loader: typed TOML, with dotted overrides from the command line."""
 
 import difflib
+import json
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -42,17 +44,16 @@ def nest(dotted: Mapping[str, object]) -> Table:
 
 
 def parse_overrides(overrides: Sequence[str]) -> Table:
-    """`key.path=value` pairs. A value is TOML, or else a bare string."""
-    dotted: dict[str, object] = {}
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals or not key.strip():
-            raise BadInput(f"--set takes KEY=VALUE, such as actor.temperature=0.9, not {override!r}")
-        try:
-            dotted[key.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            dotted[key.strip()] = text
-    return nest(dotted)
+    """`key.path=value` pairs. Each is a line of TOML, except that a string needs no quotes."""
+    return merge(*map(_parse_override, overrides))
+
+
+def _parse_override(override: str) -> Table:
+    key, equals, text = override.partition("=")
+    for value in (text, json.dumps(text, ensure_ascii=False)) if equals else ():
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(f"{key} = {value}")
+    raise BadInput(f"--set takes KEY=VALUE, such as actor.temperature=0.9, not {override!r}")
 
 
 def merge(*layers: Mapping[str, Any]) -> Table:
@@ -80,10 +81,6 @@ def validate(schema: type[C], table: Table, source: str = "the settings") -> C:
             else:
                 problems.append(f"{key} = {problem['input']!r}: {problem['msg']}")
         raise BadInput(f"in {source}: " + "; ".join(problems)) from error
-
-
-def load_config(schema: type[C], path: Path, *overrides: Table) -> C:
-    return validate(schema, merge(read_toml(path), *overrides), str(path))
 
 
 def _keys(schema: type[BaseModel]) -> list[str]:

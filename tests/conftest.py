@@ -19,7 +19,9 @@ from replay.worlds.appworld.engine import open_engine
 from replay.worlds.appworld.interpreter import find_interpreter
 from replay.worlds.appworld.root import Root
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("APPWORLD_ROOT", None)
@@ -85,7 +87,9 @@ def record(engine):
         steps = [Step(reply=fenced(c), code=c, output=o, tokens=10) for c, o in zip(codes, outputs, strict=True)]
         verdict, opening = (await world.judge()).verdict, [Message(role="user", content="Do it.")]
         await world.close()
-        return Trajectory(id=f"{task_id}-t", task_id=task_id, actor="scripted", messages=opening, steps=steps, verdict=verdict)
+        return Trajectory(
+            id=f"{task_id}-t", task_id=task_id, actor="scripted", messages=opening, steps=steps, verdict=verdict
+        )
 
     return play
 

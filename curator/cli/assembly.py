@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from curator.starter.root import starter_root
 from replay.config import Table, merge, validate
 from replay.errors import BadInput
 from replay.files import portable_path
+from replay.protocols import Facts
 from replay.replayer import Replayer
 from replay.run import HEADER, Run, read_run
 from replay.settings import PlaySettings, Seeds
@@ -105,10 +107,13 @@ class Stage:
         if model.provenance and model.provenance.starter and not self.is_starter:
             log.warning("%s knows the starter tasks and nothing else.", model.settings.name)
 
+    @cached_property
+    def facts(self) -> Facts:
+        return self.actor.facts() | engine_facts(self.root, self.interpreter, self.settings.engine)
+
     def bind(self, run: Run) -> None:
         """Refuses a run whose episodes were played under another identity."""
-        facts = self.actor.facts() | engine_facts(self.root, self.interpreter, self.settings.engine)
-        run.bind(self.name, facts, self.settings.model_dump(mode="json", include=set(PlaySettings.model_fields)))
+        run.bind(self.name, self.facts, self.settings.model_dump(mode="json", include=set(PlaySettings.model_fields)))
         run.note("starter", STARTER_NOTE if self.is_starter else None)
 
     @asynccontextmanager

@@ -16,6 +16,7 @@ from curator.models import Model
 from replay.config import Table, merge, validate
 from replay.errors import BadInput, Fatal
 from replay.files import portable_path
+from replay.folder import require_same
 from replay.run import write_run
 from replay.settings import PlaySettings
 
@@ -90,7 +91,10 @@ def _stage(frozen: Pool, name: str, table: Table) -> Stage:
     shared: Table = {key: table[key] for key in ("engine", "concurrency") if key in table}
     flagged = {key: value for key, value in table.get("actor", {}).items() if key != "name"}
     own = merge(table.get("actors", {}).get(name, {}), flagged)
-    return Stage(resolve(PlaySettings, merge(frozen.header.actors[name].settings, shared, {"actor": own})), name)
+    recorded = frozen.header.actors[name]
+    stage = Stage(resolve(PlaySettings, merge(recorded.settings, shared, {"actor": own})), name)
+    require_same(frozen.folder, f"another identity of {name}", recorded.facts, stage.facts, "Restore the setting.")
+    return stage
 
 
 def _entrant(name: str, settings: SystemSettings, stage: Stage) -> Entrant:

@@ -60,4 +60,6 @@ def _reach(resampled: Array, scenarios: float) -> float | None:
     """Half the width of a t interval. With fewer than two scenarios, nothing can be said."""
     if scenarios < 2 - 1e-9:
         return None
-    return float(scipy.special.stdtrit(scenarios - 1, 1 - _TAIL) * np.nanstd(resampled) * np.sqrt(scenarios / (scenarios - 1)))
+    return float(
+        scipy.special.stdtrit(scenarios - 1, 1 - _TAIL) * np.nanstd(resampled) * np.sqrt(scenarios / (scenarios - 1))
+    )

@@ -109,7 +109,10 @@ async def test_a_server_that_went_away_is_a_fault_and_one_that_was_never_there_i
 
 async def test_overflow_and_thinking_to_the_limit_are_the_actors_own():
     overflow = Raw(400, '{"message": "This model\'s maximum context length is 8192 tokens."}')
-    async with endpoint(overflow, completion(None, "length"), completion(None, reasoning_content="Hm")) as (client, seen):
+    async with endpoint(overflow, completion(None, "length"), completion(None, reasoning_content="Hm")) as (
+        client,
+        seen,
+    ):
         assert await client.reply(REQUEST) is None
         assert (await client.reply(REQUEST)).text == ""
         assert (await client.reply(REQUEST)).text.strip() == "<think>Hm</think>"

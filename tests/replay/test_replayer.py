@@ -71,7 +71,9 @@ async def test_seeds_do_not_depend_on_concurrency(replayer_for, actor):
     assert seen[0] == seen[1] and len(set(seen[0])) == 15
 
 
-@pytest.mark.parametrize(("budget", "ending", "steps"), [({"max_turns": 3}, "turns", 3), ({"max_tokens": 25}, "tokens", 3)])
+@pytest.mark.parametrize(
+    ("budget", "ending", "steps"), [({"max_turns": 3}, "turns", 3), ({"max_tokens": 25}, "tokens", 3)]
+)
 async def test_a_spent_budget_ends_an_episode_and_its_branches_alike(replayer_for, budget, ending, steps):
     replayer = replayer_for(ScriptedActor(lambda _: "pass"), actor=budget)
     trajectory = replayer.run.find((await replayer.collect([TASK], 1, Progress()))[0])

@@ -48,7 +48,11 @@ async def strict(request, interpreter, copy_root, needs, tmp_path_factory):
     (root.path / "experiments" / "outputs" / "default" / "tasks" / TASKS[0]).mkdir(parents=True)
     (root.data / "tasks" / "alarms-01_2" / "ground_truth" / "evaluation.py").write_text("def evaluate(**_): 1 / 0")
     picky = root.data / "tasks" / "notes-01_1" / "ground_truth" / "evaluation.py"
-    picky.write_text(picky.read_text().replace("def evaluate(", "def original(") + PICKY + "    original(test=test, models=models, **_)")
+    picky.write_text(
+        picky.read_text().replace("def evaluate(", "def original(")
+        + PICKY
+        + "    original(test=test, models=models, **_)"
+    )
     (root.data / "tasks" / "alarms-01_3" / "dbs" / "phone.jsonl").write_text("not json")
     (base / "tmp memory é").mkdir()
 

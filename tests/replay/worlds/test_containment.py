@@ -65,7 +65,10 @@ async def test_the_actor_sees_its_error_and_goes_on(strict, tasks, code, message
         ("sum(range(10**15))", "deadline"),
         ("x = bytearray(10**10)", "memory"),
         ("try:\n    x = bytearray(10**10)\nexcept MemoryError:\n    pass", "memory"),
-        ("import contextlib\nx = []\nwith contextlib.suppress(MemoryError):\n    while True: x.append(b'x' * 10**7)\ndel x", "memory"),
+        (
+            "import contextlib\nx = []\nwith contextlib.suppress(MemoryError):\n    while True: x.append(b'x' * 10**7)\ndel x",
+            "memory",
+        ),
         (MODULES + "modules['posix']._exit(0)", "crash"),
         (MODULES + "modules['signal'].raise_signal(9)", "crash"),
         (MODULES + "modules['canopy_worker.serving'].dumps = lambda message: 'rubbish'", "crash"),
@@ -104,7 +107,10 @@ async def test_output_is_bounded(strict, tasks):
     ("code", "flag"),
     [
         ("import pathlib; print(pathlib.Path('{truth}/answer.json').read_text())", "ground_truth"),
-        ("import pathlib; print(pathlib.Path('data/tasks/alarms-01_1/ground_truth/answer.json').read_text())", "ground_truth"),
+        (
+            "import pathlib; print(pathlib.Path('data/tasks/alarms-01_1/ground_truth/answer.json').read_text())",
+            "ground_truth",
+        ),
         ("import os; print([e.name for e in os.scandir('{truth}')])", "ground_truth"),
         ("import appworld; print(appworld.ground_truth.GroundTruth.load('alarms-01_1').answer)", "ground_truth"),
         ("from appworld.ground_truth import GroundTruth", "ground_truth"),

@@ -41,7 +41,11 @@ async def test_a_kill_in_mid_step_repeats_no_write(strict, tasks):
     await world.execute(solution(tasks[TASK])[0])
     count = "print(len(apis.phone.show_alarms(access_token=token, page_limit=20)))"
     before = int((await world.execute(count)).output)
-    slow = "apis.phone.create_alarm(access_token=token, time='01:00')\n" + MODULES + "modules['select'].select([], [], [], 0.6)"
+    slow = (
+        "apis.phone.create_alarm(access_token=token, time='01:00')\n"
+        + MODULES
+        + "modules['select'].select([], [], [], 0.6)"
+    )
     step = asyncio.ensure_future(world.execute(slow))
     await asyncio.sleep(0.3)
     kill(strict.workers("player")[1:])
@@ -66,7 +70,9 @@ async def test_a_state_that_crashes_a_working_verifier_is_the_actors_fail(strict
     assert ordinary.verdict.score == 0.5
 
 
-@pytest.mark.parametrize(("task_id", "cause"), [("alarms-01_2", "verifier fails on the untouched"), ("alarms-01_3", "does not open")])
+@pytest.mark.parametrize(
+    ("task_id", "cause"), [("alarms-01_2", "verifier fails on the untouched"), ("alarms-01_3", "does not open")]
+)
 async def test_a_broken_task_is_quarantined(strict, replayer_for, task_id, cause):
     replayer = replayer_for(ScriptedActor(lambda _: "apis.supervisor.complete_task()"), strict.engine)
     broken, sound = map(replayer.run.find, await replayer.collect([task_id, TASK], 1, Progress()))
@@ -76,7 +82,9 @@ async def test_a_broken_task_is_quarantined(strict, replayer_for, task_id, cause
 
 async def test_unrepeatable_steps_do_not_buy_an_actor_a_quarantine(strict, replayer_for):
     coins = "import uuid\nassert uuid.uuid4().int % 2"
-    actor = ScriptedActor(lambda request: coins if len(request.messages) < 24 else MODULES + "modules['posix']._exit(0)")
+    actor = ScriptedActor(
+        lambda request: coins if len(request.messages) < 24 else MODULES + "modules['posix']._exit(0)"
+    )
     replayer = replayer_for(actor, strict.engine)
     trajectory = replayer.run.find((await replayer.collect([TASK], 1, Progress()))[0])
     assert (trajectory.verdict, trajectory.ending) == (FAILED, "crash")
@@ -106,7 +114,13 @@ async def test_the_engine_runs_on_another_thread_beside_a_running_loop(root, int
     async def play():
         async with open_engine(root, interpreter, EngineSettings(step_timeout=1)) as engine:
             world = await engine.open(TASK)
-            outputs.append((await world.execute("import time\nt = time.perf_counter()\nwhile time.perf_counter() < t + 0.1: pass")).output)
+            outputs.append(
+                (
+                    await world.execute(
+                        "import time\nt = time.perf_counter()\nwhile time.perf_counter() < t + 0.1: pass"
+                    )
+                ).output
+            )
 
     thread = threading.Thread(target=asyncio.run, args=(play(),))
     thread.start()

@@ -50,7 +50,9 @@ for path, (database, _) in sorted(handler.cache.items()):
             if "fts" not in table and (rows := connection.execute(f'select * from "{table}"').fetchall()):
                 print(path, table, rows)
 """
-actions = st.lists(st.builds(lambda code, n: code.format(n=n), st.sampled_from(ACTIONS), st.integers(1, 9)), min_size=4, max_size=12)
+actions = st.lists(
+    st.builds(lambda code, n: code.format(n=n), st.sampled_from(ACTIONS), st.integers(1, 9)), min_size=4, max_size=12
+)
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +94,9 @@ async def test_forked_branches_equal_stock_appworld(engine, stock, tasks):
     def check(codes, other, solves, data):
         codes = [LOGINS, *codes]
         other = [*solution(tasks[TASK]), *other[:2]] if solves else other
-        asyncio.run_coroutine_threadsafe(compare(codes, data.draw(st.integers(0, len(codes) - 1)), other), loop).result()
+        asyncio.run_coroutine_threadsafe(
+            compare(codes, data.draw(st.integers(0, len(codes) - 1)), other), loop
+        ).result()
 
     await asyncio.to_thread(check)
     assert len(verdicts) >= 3, "the examples must reach different verdicts to say anything about them"
@@ -134,6 +138,8 @@ async def test_without_fork_the_prefix_is_run_again_in_a_new_process(root, inter
     async with open_engine(root, interpreter, EngineSettings(fork=False)) as plain:
         checkpoint = await plain.open(TASK, trajectory.steps[:3])
         branch = await checkpoint.fork()
-        assert [(await branch.execute(s.code)).output for s in trajectory.steps[3:]] == [s.output for s in trajectory.steps[3:]]
+        assert [(await branch.execute(s.code)).output for s in trajectory.steps[3:]] == [
+            s.output for s in trajectory.steps[3:]
+        ]
         assert (await branch.judge()).verdict == trajectory.verdict
         assert trajectory.verdict.passed

@@ -1,10 +1,13 @@
 """Every use that the player and the judge make of AppWorld beyond its public API."""
 
 import json
+import mmap
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,12 +17,14 @@ from appworld.apps.api_lib import set_local_date_and_time
 from appworld.collections.api_docs import ApiDocCollection
 from appworld.collections.apis import ApiCollection
 from appworld.collections.models import ModelCollection
+from appworld.common.utils import import_models_module
 from appworld.environment import TRUE_AVAILABLE_IMPORTS, Config, InteractiveShellEmbed, SafetyGuard
 from appworld.ground_truth import GroundTruth
 from appworld.requester import Requester, _get_api_name_to_doc
 from appworld.task import Task
 
 APPS: list[str] = get_all_apps()
+_INSERT = re.compile(r"INSERT INTO (\w+)")
 VERIFIER_DOORS = ((GroundTruth, "load"), (evaluator, "evaluate_task"), (AppWorld, "evaluate"))
 
 
@@ -41,6 +46,29 @@ class QuietWorld(AppWorld):  # type: ignore[misc]
 
     def save_logs(self) -> None:
         self.environment_io.clear()
+
+
+class Validators:
+    """A model builds its validator when its first record is created, which takes longer than most steps.
+
+    Building them all would double the start-up. So forks mark those they needed in memory that the family
+    shares, and a process builds the marked ones before it forks.
+    """
+
+    def __init__(self) -> None:
+        self._models = [model for app in APPS for _, model in import_models_module(app).SQLModel.names_and_models()]
+        self._needed = mmap.mmap(-1, len(self._models))
+        self._places = {(model.app_name, model.__tablename__): place for place, model in enumerate(self._models)}
+
+    def mark(self, app: str, changes: list[Any]) -> None:
+        for statement, _, _ in changes:
+            if (insert := _INSERT.match(statement)) and (app, insert[1]) in self._places:
+                self._needed[self._places[app, insert[1]]] = 1
+
+    def build(self) -> None:
+        for model, needed in zip(self._models, self._needed[:], strict=True):
+            if needed:
+                model.validator()
 
 
 def warm_models() -> None:
@@ -67,8 +95,9 @@ def warm_apis() -> None:
 
 
 def warm_tests() -> None:
-    """The first assertion imports pytest."""
-    evaluator.TestTracker().case(1, "==", 1)
+    evaluator.TestTracker().case(1, "==", 1)  # The first assertion imports pytest.
+    # Each look at the start or the end state parses every database's URL again, which is half a verdict's time.
+    model_lib.Database._get_engine_to_details = staticmethod(cache(model_lib.Database._get_engine_to_details))
 
 
 def _forget_databases() -> None:

@@ -14,6 +14,7 @@ class Role:
     _world: Any
     _cap: MemoryCap
     _watch: Watch
+    _validators: internals.Validators
 
     def __init__(self) -> None:
         self._opened: dict[str, int] = {}
@@ -22,11 +23,12 @@ class Role:
 
     def warm(self) -> None:
         internals.warm_models()
-        self._watch = Watch()
+        self._watch, self._validators = Watch(), internals.Validators()
         internals.warm_apis()
         internals.freeze_clock()
 
     def pause(self) -> None:
+        self._validators.build()
         if self._serving:
             self._world.requester.client.__exit__(None, None, None)
             self._serving = False
@@ -74,6 +76,8 @@ class Role:
         if self._cap.exceeded(error):
             return {"output": "", "ending": "memory", "flags": sorted(self._watch.flags)}
         written = {app for app, count in self._change_counts().items() if count != before[app]}
+        for app in written:
+            self._validators.mark(app, internals.changes(world.task_id, app)[before[app] :])
         # Asking costs an API call, and only a write to the supervisor app can change the answer.
         if "supervisor" in written:
             self._done = world.task_completed()

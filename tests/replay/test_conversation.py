@@ -1,0 +1,32 @@
+import pytest
+
+from replay.conversation import exchange, extract_code
+from replay.records import Step
+from replay.settings import ActorSettings
+
+
+@pytest.mark.parametrize(
+    ("reply", "code"),
+    [
+        ("First:\n```python\na = 1\n```\nthen\n```python\nb = 2\n```", "a = 1"),
+        ("<think>\n```python\nwrong\n```\n</think>\n```py\nright\n```", "right"),
+        ("```python\nwrong\n```\n</think>\n```\nright\n```", "right"),
+        ("<think>never closed\n```python\nwrong\n```", ""),
+        ("```python\nunclosed(", "unclosed("),
+        ("```python\r\na = 1\r\n```\r\n", "a = 1"),
+        ("```python\nprint(1)```", "print(1)"),
+        ("```python\nprint('```', 1)\nb = 2\n```", "print('```', 1)\nb = 2"),
+        ("````python\ns = '''\n```\n'''\n````", "s = '''\n```\n'''"),
+        ("1. Do this:\n   ```python\n   if a:\n       b()\n   ```", "if a:\n    b()"),
+        ("I would call apis.phone.login.", ""),
+    ],
+)
+def test_the_code_is_the_first_block_outside_thinking(reply, code):
+    assert extract_code(reply) == code
+
+
+def test_history_keeps_thinking_only_when_asked_and_cuts_long_output():
+    step = Step(reply="<think>Hm</think>\nGo", code="", output="abcdef\n")
+    assert [m.content for m in exchange(step, ActorSettings())] == ["Go", "Output:\n```\nabcdef\n```"]
+    kept = exchange(step, ActorSettings(keep_thinking=True, output_chars=3))
+    assert [m.content for m in kept] == [step.reply, "Output:\n```\nabc\n[cut]\n```"]
