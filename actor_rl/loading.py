@@ -8,6 +8,7 @@ from actor_rl.weights import Weights
 from replay.errors import BadInput
 from replay.settings import ModelSettings
 
+_CPU_SIZED_BYTES = 2 * 2**30
 _SMALL_PARAMETERS = 20_000_000
 
 
@@ -18,8 +19,9 @@ def load_model(weights: Weights, settings: ModelSettings) -> tuple[PreTrainedMod
         device = torch.device(
             ("cuda" if torch.cuda.is_available() else "cpu") if settings.device == "auto" else settings.device
         )
-        # Half precision is slow on most CPUs.
-        dtype = "float32" if settings.dtype == "auto" and device.type == "cpu" else settings.dtype
+        # Half precision is slow on most CPUs. The size decides and not the device, which is no part of an identity.
+        size = sum(file.stat().st_size for file in whole.folder.glob("*.safetensors"))
+        dtype = "float32" if settings.dtype == "auto" and size < _CPU_SIZED_BYTES else settings.dtype
         model = AutoModelForCausalLM.from_pretrained(whole.folder, dtype=dtype).to(device)
         if weights.base:
             from peft import PeftModel

@@ -14,7 +14,7 @@ from replay.jsonl import read_record, read_records, write_record, write_records
 from replay.progress import Progress
 from replay.records import Record, Repair, Step, Trajectory, scenario_of
 from replay.replayer import Replayer
-from replay.scheduling import Breaker, for_each
+from replay.scheduling import for_each
 from replay.settings import PlaySettings
 from replay.utility import exceeds, utility
 
@@ -65,11 +65,10 @@ class Manifest(Record):
 async def label(
     replayer: Replayer, teacher: Teacher, config: LabelConfig, task_ids: Sequence[str], progress: Progress
 ) -> Manifest:
-    run, breaker = replayer.run, Breaker()
+    run = replayer.run
     collected = set(await replayer.collect(task_ids, config.episodes, progress))
     failures = [trajectory_id for trajectory_id in failed_ids(run, replayer.name) if trajectory_id in collected]
     lost = {t.id for t in run.trajectories if t.id in collected and t.verdict is None}
-    faulted_before = {branch.trajectory_id for branch in run.branches if branch.fault}
     advance = progress.stage("Scoring repairs", len(failures))
     examples: dict[str, Example] = {}
     tried = 0
@@ -77,7 +76,6 @@ async def label(
     async def score(trajectory: Trajectory, repair: Repair, purpose: str) -> float | None:
         seeds = [derive_seed(purpose, config.seed, index) for index in range(3)]
         replay = await replayer.score(trajectory, repair, seeds)
-        breaker.note(replay.fault, retry=trajectory.id in faulted_before)
         if replay.fault:
             lost.add(trajectory.id)
         # A hint that leads the actor to reach for ground truth is no example, whatever else it does.

@@ -34,17 +34,23 @@ async def propose_all(
     run: Run, curator: Curator, system: System, ids: Sequence[str], concurrency: int, progress: Progress
 ) -> Unanswered:
     """Store one proposal for each trajectory that has none."""
-    advance, breaker, unanswered = progress.stage(f"Asking {system.name}", len(ids)), Breaker(), {}
+    advance, breaker, unanswered = (
+        progress.stage(f"Asking {system.name}", len(ids)),
+        Breaker("calls to the curator"),
+        {},
+    )
 
     async def propose(trajectory_id: str) -> None:
         key = system.name, trajectory_id
         if run.proposals.get(key) is None:
+            ticket = breaker.start()
             try:
                 proposal = await curator.propose(run.find(trajectory_id))
                 run.proposals.put(StoredProposal(system=system.name, trajectory_id=trajectory_id, proposal=proposal))
             except Fault as fault:
                 unanswered[key] = f"the curator could not be asked: {fault}"
-            breaker.note(unanswered.get(key), retry=run.rows.get(key) is not None)
+                if run.rows.get(key) is None:
+                    breaker.fault(ticket, str(fault))
         advance(1)
 
     await for_each(ids, propose, concurrency)
@@ -60,7 +66,7 @@ async def replay_all(
     progress: Progress,
 ) -> None:
     """Give each trajectory one row per system, from its stored proposal. Complete rows are left as they are."""
-    run, breaker = replayer.run, Breaker()
+    run = replayer.run
     advance = progress.stage("Replaying repairs", len(ids) * len(systems))
 
     async def replay(system: System, trajectory: Trajectory) -> None:
@@ -70,10 +76,7 @@ async def replay_all(
             reason = unanswered.get(key, "the curator could not be asked")
             run.rows.put(_blank_row(replayer, system, trajectory).model_copy(update={"reason": reason}))
         elif before is None or not before.complete:
-            row = await make_row(replayer, system, trajectory, stored.proposal, seeds, stored.control)
-            run.rows.put(row)
-            if row.status != "invalid":
-                breaker.note(None if row.complete else row.reason, retry=before is not None)
+            run.rows.put(await make_row(replayer, system, trajectory, stored.proposal, seeds, stored.control))
         advance(1)
 
     async def replay_systems(trajectory_id: str) -> None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from replay.errors import BadInput
@@ -67,6 +68,10 @@ def merge(*layers: Mapping[str, Any]) -> Table:
 
 
 def validate(schema: type[C], table: Table, source: str = "the settings") -> C:
+    try:
+        orjson.dumps(table)
+    except orjson.JSONEncodeError as error:
+        raise BadInput(f"in {source}: a value cannot be stored: {error}") from error
     try:
         return schema.model_validate(table)
     except ValidationError as error:

@@ -8,16 +8,19 @@ from replay.protocols import Task
 from replay.records import Message, Step
 from replay.settings import ActorSettings
 
-_THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
-_BLOCK = re.compile(r"(`{3,})[^\n`]*\n(.*?)(?:^[ \t]*\1|\1[ \t]*\r?$|\Z)", re.DOTALL | re.MULTILINE)
+_THINKING = re.compile(r"^[ \t]*<think>.*?(?:</think>|\Z)", re.DOTALL | re.MULTILINE)
+# Some chat templates put the opening tag into the prompt, so that a reply holds only the closing one.
+_OPENED_BY_THE_PROMPT = re.compile(r"\A(?:(?!<think>).)*?</think>[ \t]*\r?$", re.DOTALL | re.MULTILINE)
+_BLOCK = re.compile(
+    r"^[^`\n]*(?:`[^`\n]+`[^`\n]*)*(`{3,})[^`\n]*\n(.*?)(?:^[ \t]*\1|\1[ \t]*\r?$|\Z)",
+    re.DOTALL | re.MULTILINE,
+)
+_SAID_NOTHING = "(no reply)"
 
 
 def strip_thinking(text: str) -> str:
-    # Some chat templates put the opening tag into the prompt, so that a reply holds only the closing one.
-    before, closed, after = text.partition("</think>")
-    if closed and "<think>" not in before:
-        text = after
-    return _THINKING.sub("", text).strip()
+    """A tag in the middle of a line of prose or code is only a mention of one."""
+    return _THINKING.sub("", _OPENED_BY_THE_PROMPT.sub("", text)).strip()
 
 
 def extract_code(reply: str) -> str:
@@ -41,8 +44,10 @@ def opening(prompt: Prompt, task: Task) -> list[Message]:
 
 def exchange(step: Step, actor: ActorSettings) -> list[Message]:
     """The two messages that a step adds to the conversation."""
+    said = step.reply if actor.keep_thinking else strip_thinking(step.reply)
     return [
-        Message(role="assistant", content=step.reply if actor.keep_thinking else strip_thinking(step.reply)),
+        # Some servers reject an empty message.
+        Message(role="assistant", content=said if said.strip() else _SAID_NOTHING),
         Message(role="user", content=f"Output:\n```\n{shorten(step.output, actor.output_chars)}\n```"),
     ]
 

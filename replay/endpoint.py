@@ -7,6 +7,7 @@ import os
 import random
 import re
 import time
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,8 +18,11 @@ from replay.protocols import Reply, Request
 from replay.settings import ModelSettings
 
 _OVERFLOW = re.compile(
-    r"maximum (context|model) length|context[_ ](length|size|window)|prompt is too long|too many (input )?tokens", re.I
+    r"maximum (context|model) length|context[_ ](length|size|window)|prompt is too long|too many (input )?tokens"
+    r"|max_new_tokens\W+must be|input token count",
+    re.IGNORECASE,
 )
+_SHORTEST_TURN = 32
 _FIRST_CONTACT_SECONDS = 3.0
 _LONGEST_PAUSE = 15.0
 _LONGEST_RETRY_AFTER = 300.0
@@ -60,6 +64,12 @@ class Endpoint:
         await self._client.close()
 
     async def reply(self, request: Request) -> Reply | None:
+        """Some servers count `max_tokens` against the context, which is full only if a short turn does not fit."""
+        while (reply := await self._persist(request)) is None and request.max_tokens > _SHORTEST_TURN:
+            request = replace(request, max_tokens=request.max_tokens // 2)
+        return reply
+
+    async def _persist(self, request: Request) -> Reply | None:
         first_error: float | None = None
         pause = 0.25
         while True:
@@ -87,7 +97,7 @@ class Endpoint:
             raise _Passing(str(error.__cause__ or "") or "the connection was dropped", unreachable=True) from error
         except openai.APIStatusError as error:
             self._reached = True
-            if error.status_code in (400, 413, 422) and _OVERFLOW.search(error.response.text):
+            if error.status_code == 413 or (error.status_code in (400, 422) and _OVERFLOW.search(error.response.text)):
                 return None
             raise self._classify(error) from error
         self._reached = True
@@ -141,7 +151,7 @@ def _read_completion(content: bytes) -> Reply:
         text = f"<think>{reasoning}</think>\n\n" + text if reasoning else text
         # Tokens spent on hidden thinking, a refusal and a tool call are all the model's own doing.
         acted = choice.get("finish_reason") in ("length", "content_filter", "tool_calls") or message.get("refusal")
-        if not text.strip() and not acted:
+        if not text and not acted:
             raise _Passing("the reply was empty")
         usage = completion.get("usage") or {}
         tokens, read = int(usage.get("completion_tokens") or len(text) // 4), int(usage.get("prompt_tokens") or 0)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from replay.conversation import exchange, extract_code
+from replay.errors import Fault
 from replay.files import digest
 from replay.protocols import Actor, Reply, Request, World
 from replay.records import Ending, Episode, Message, Step
@@ -27,7 +28,11 @@ def derive_seed(*parts: str | int) -> int:
 
 
 async def play(
-    world: World, actor: Actor, settings: ActorSettings, start: Start, on_reply: Callable[[Reply], None] | None = None
+    world: World,
+    actor: Actor,
+    settings: ActorSettings,
+    start: Start,
+    on_step: Callable[[Step, Reply], None] | None = None,
 ) -> Episode:
     """Let the actor act until the task is completed or its budget is gone, then judge the world."""
     messages, tokens = list(start.messages), start.tokens
@@ -41,15 +46,17 @@ async def play(
         seed = derive_seed(start.seed, start.trajectory_id, turn)
         allowance = min(settings.turn_tokens, settings.max_tokens - tokens)
         reply = await actor.reply(Request(tuple(messages), seed, allowance, previous=reply))
+        if reply is None and turn == 0:
+            raise Fault("the opening prompt alone does not fit the actor's context")
         if reply is None:
             ending = "context"
             break
-        if on_reply:
-            on_reply(reply)
         code = extract_code(reply.text)
         outcome = await world.execute(code)
         used = {"tokens": reply.tokens, "prompt_tokens": reply.prompt_tokens}
         steps.append(Step(reply=reply.text, code=code, output=outcome.output, wrote=outcome.wrote, **used))
+        if on_step:
+            on_step(steps[-1], reply)
         if outcome.ending:
             ending = outcome.ending
             break

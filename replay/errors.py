@@ -1,4 +1,4 @@
-"""The three ways in which work can stop that are not the actor's doing."""
+"""The ways in which work can stop that are not the actor's doing."""
 
 
 class BadInput(Exception):
@@ -11,3 +11,7 @@ class Fatal(Exception):
 
 class Fault(Exception):
     """Infrastructure failed for one piece of work, retries included. That piece is quarantined, never scored."""
+
+
+class TaskFault(Fault):
+    """A fault that lies in one task or its recorded steps, and that all their episodes therefore meet."""

@@ -20,9 +20,14 @@ def bundled(relative: str) -> Path:
     return (package / "bundled" if (package / "bundled").is_dir() else package.parent) / relative
 
 
+def expand(path: str | Path) -> Path:
+    """`Path.expanduser` raises on a name such as ~models."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def locate(path: str | Path) -> Path:
     """The user's file if it exists, else the shipped one of that name, such as `adapters/actor`."""
-    own = Path(path).expanduser()
+    own = expand(path)
     shipped = own.parts[:1] in _SHIPPED and not own.exists()
     return bundled(str(own)) if shipped and bundled(str(own)).exists() else own
 
@@ -36,7 +41,7 @@ def portable_path(path: str) -> str:
 
 def cache_folder() -> Path:
     chosen = os.environ.get("CANOPY_CURATOR_CACHE")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("canopy-curator")
+    return expand(chosen).absolute() if chosen else platformdirs.user_cache_path("canopy-curator")
 
 
 def read_text(path: Path) -> str:
@@ -56,7 +61,7 @@ def read_text(path: Path) -> str:
 
 def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
     """Leave either the old file or the whole new one, whenever the process or the disk gives out."""
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         with draft.open("wb") as file:
             file.writelines(chunks)

@@ -26,5 +26,5 @@ class Prompt:
     def render(self, **values: object) -> str:
         try:
             return self._template.render(values).strip()
-        except jinja2.TemplateError as error:
-            raise BadInput(f"{self.path}: {error.message}. This prompt can use: {', '.join(values)}") from error
+        except Exception as error:  # A template can raise whatever its expressions do.
+            raise BadInput(f"{self.path}: {error}. This prompt can use: {', '.join(values)}") from error

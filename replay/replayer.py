@@ -2,13 +2,13 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from replay.conversation import history, opening, with_hint
 from replay.episode import Start, derive_seed, play
-from replay.errors import Fault
+from replay.errors import Fault, TaskFault
 from replay.files import digest
 from replay.progress import Progress
 from replay.prompts import Prompt
@@ -21,6 +21,7 @@ from replay.utility import SEEDS
 
 _RESTARTS = 3
 
+_Quarantine = Callable[[Fault], Episode]
 BranchKey = tuple[int, int, str | None]
 """Which branch of a trajectory: its step, its seed, and its hint if it has one."""
 
@@ -90,11 +91,13 @@ class Replayer:
         self.engine, self.settings, self.run = engine, settings, run
         self.name, self.identity, self._actor = name, run.header.actors[name].identity, actor
         self._episodes = asyncio.Semaphore(settings.concurrency)
+        self._episode_breaker, self._task_breaker = Breaker("episodes"), Breaker("tasks")
+        self._task_tickets: defaultdict[str, int] = defaultdict(self._task_breaker.start)
         self._checkpoints: dict[tuple[str, int], _Checkpoint] = {}
 
     async def collect(self, task_ids: Sequence[str], episodes: int, progress: Progress) -> list[str]:
         """Play each task `episodes` times. Returns the trajectories' ids."""
-        prompt, breaker = Prompt(self.settings.actor.prompt), Breaker()
+        prompt = Prompt(self.settings.actor.prompt)
         advance = progress.stage("Playing tasks", len(task_ids) * episodes)
         marks = [digest([self.name, self.settings.seed, index])[:8] for index in range(episodes)]
         wanted = [(task_id, f"{task_id}-{mark}") for task_id in task_ids for mark in marks]
@@ -102,9 +105,8 @@ class Replayer:
         async def collect_one(item: tuple[str, str]) -> None:
             stored = self.run.trajectories.get(item[1])
             if stored is None or stored.verdict is None:
-                trajectory = await self._trajectory(*item, prompt)
-                self.run.trajectories.put(trajectory)
-                breaker.note(trajectory.fault, retry=stored is not None)
+                with self._watched(item[0], retry=stored is not None) as quarantine:
+                    self.run.trajectories.put(await self._trajectory(*item, prompt, quarantine))
             advance(1)
 
         await for_each(wanted, collect_one, self.settings.concurrency)
@@ -131,28 +133,31 @@ class Replayer:
             seen = history(trajectory.messages, prefix, self.settings.actor)
             messages = seen if hint is None else with_hint(seen, hint)
             start = Start(trajectory.id, seed, messages, turn=step_id, tokens=sum(step.tokens for step in prefix))
-            branch = Branch(
-                **dict(await self._play(checkpoint, start)),
-                trajectory_id=trajectory.id,
-                identity=identity,
-                step_id=step_id,
-                seed=seed,
-                hint=hint,
-                drift=list(checkpoint.drift),
-            )
-            self.run.branches.put(branch)
+            with self._watched(trajectory.task_id, retry=stored is not None) as quarantine:
+                branch = Branch(
+                    **dict(await self._play(checkpoint, start, quarantine)),
+                    trajectory_id=trajectory.id,
+                    identity=identity,
+                    step_id=step_id,
+                    seed=seed,
+                    hint=hint,
+                    drift=list(checkpoint.drift),
+                )
+                self.run.branches.put(branch)
             return branch
 
-    async def _trajectory(self, task_id: str, trajectory_id: str, prompt: Prompt) -> Trajectory:
+    async def _trajectory(
+        self, task_id: str, trajectory_id: str, prompt: Prompt, quarantine: _Quarantine
+    ) -> Trajectory:
         try:
             task = self.engine.task(task_id)
         except Fault as fault:
-            instruction, messages, episode = "", [Message(role="user", content="")], _quarantined(fault)
+            instruction, messages, episode = "", [Message(role="user", content="")], quarantine(fault)
         else:
             instruction, messages = task.instruction, opening(prompt, task)
             async with self._checkpoint(task_id, task_id, ()) as checkpoint:
                 start = Start(trajectory_id, derive_seed("collection", self.settings.seed), messages)
-                episode = await self._play(checkpoint, start)
+                episode = await self._play(checkpoint, start, quarantine)
         return Trajectory(
             **dict(episode),
             id=trajectory_id,
@@ -163,22 +168,43 @@ class Replayer:
             messages=messages,
         )
 
-    async def _play(self, checkpoint: _Checkpoint, start: Start) -> Episode:
+    async def _play(self, checkpoint: _Checkpoint, start: Start, quarantine: _Quarantine) -> Episode:
+        steps: list[Step] = []
         async with self._episodes:
             for _ in range(_RESTARTS):
                 world = None
+                steps.clear()
                 try:
                     world = await checkpoint.fork()
-                    return await play(world, self._actor, self.settings.actor, start)
+                    return await play(
+                        world, self._actor, self.settings.actor, start, lambda step, _: steps.append(step)
+                    )
                 except Unrepeatable:
                     continue
                 except Fault as fault:
-                    return _quarantined(fault)
+                    return quarantine(fault)
                 finally:
                     if world:
                         await world.close()
         # Losing the world every time, after steps that cannot be repeated, takes the actor's help.
-        return Episode(steps=[], verdict=FAILED, ending="crash")
+        return Episode(steps=steps, verdict=FAILED, ending="crash")
+
+    @contextmanager
+    def _watched(self, task_id: str, *, retry: bool) -> Iterator[_Quarantine]:
+        """Tell the breakers of an episode once it is stored. A `retry` that faults again says nothing new."""
+        ticket, task_ticket, faults = self._episode_breaker.start(), self._task_tickets[task_id], []
+
+        def quarantine(fault: Fault) -> Episode:
+            faults.append(fault)
+            return Episode(steps=[], verdict=None, fault=str(fault))
+
+        yield quarantine
+        if not faults:
+            self._task_breaker.clear(task_ticket)
+        elif not retry and isinstance(faults[0], TaskFault):
+            self._task_breaker.fault(task_ticket, str(faults[0]))
+        elif not retry:
+            self._episode_breaker.fault(ticket, str(faults[0]))
 
     @asynccontextmanager
     async def _checkpoint(self, owner: str, task_id: str, prefix: Sequence[Step]) -> AsyncIterator[_Checkpoint]:
@@ -191,7 +217,3 @@ class Replayer:
             checkpoint.users -= 1
             if not checkpoint.users:
                 await self._checkpoints.pop(key).close()
-
-
-def _quarantined(fault: Fault) -> Episode:
-    return Episode(steps=[], verdict=None, fault=str(fault))

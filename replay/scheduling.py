@@ -1,7 +1,6 @@
 """Running many pieces of work at once, and giving up when nearly all of them fault."""
 
 import asyncio
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
@@ -33,19 +32,30 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], lim
 
 
 class Breaker:
-    """Stops a run in which nearly everything faults, instead of quarantining all of it."""
+    """Stops a run in which nearly everything faults, instead of quarantining all of it.
+
+    Work counts in the order in which it starts. Faults take much more or less time than successes, so in the order
+    of finishing even a few of them come in a row.
+    """
 
     WINDOW, LIMIT = 20, 18
 
-    def __init__(self) -> None:
-        self._recent: deque[bool] = deque(maxlen=self.WINDOW)
+    def __init__(self, unit: str) -> None:
+        self._unit, self._started = unit, 0
+        self._faulted: set[int] = set()
 
-    def note(self, fault: str | None, *, retry: bool) -> None:
-        """A `retry` that faults again says nothing new: its task may simply be broken."""
-        if not (fault and retry):
-            self._recent.append(bool(fault))
-        if fault and sum(self._recent) >= self.LIMIT:
+    def start(self) -> int:
+        self._started += 1
+        return self._started
+
+    def fault(self, ticket: int, cause: str) -> None:
+        self._faulted.add(ticket)
+        windows = (range(first, first + self.WINDOW) for first in range(ticket - self.WINDOW + 1, ticket + 1))
+        if any(len(self._faulted.intersection(window)) >= self.LIMIT for window in windows):
             raise Fatal(
-                f"stopped, because {sum(self._recent)} of the last {len(self._recent)} pieces of work faulted. "
-                f"The last fault: {fault}. Finished work is kept: mend that and run the same command again."
+                f"stopped, because {self.LIMIT} of {self.WINDOW} {self._unit} in a row faulted. The last fault: "
+                f"{cause}. Finished work is kept, and the same command continues it."
             )
+
+    def clear(self, ticket: int) -> None:
+        self._faulted.discard(ticket)

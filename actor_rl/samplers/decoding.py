@@ -3,7 +3,7 @@
 import functools
 import inspect
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -99,16 +99,17 @@ def _decode(
 
 def _forward(model: PreTrainedModel, ids: torch.Tensor, mask: torch.Tensor, cache: DynamicCache) -> torch.Tensor:
     positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-    past = {_cache_argument(type(getattr(model, "get_base_model", lambda: model)())): cache}
+    bare = model.get_base_model() if hasattr(model, "peft_config") else model
+    past = {_cache_argument(type(bare).forward): cache}
     output = model(input_ids=ids, attention_mask=mask, position_ids=positions, use_cache=True, logits_to_keep=1, **past)
     logits: torch.Tensor = output.logits[:, -1]
     return logits
 
 
 @functools.cache
-def _cache_argument(architecture: type[PreTrainedModel]) -> str:
+def _cache_argument(forward: Callable[..., object]) -> str:
     """Transformers renamed it within the range of versions that we support."""
-    return "cache" if "cache" in inspect.signature(architecture.forward).parameters else "past_key_values"
+    return "cache" if "cache" in inspect.signature(forward).parameters else "past_key_values"
 
 
 def _pack(model: PreTrainedModel, batch: Sequence[Generation]) -> tuple[DynamicCache, torch.Tensor]:

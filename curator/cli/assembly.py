@@ -14,7 +14,7 @@ from curator.provenance import read_provenance
 from curator.starter.root import starter_root
 from replay.config import Table, merge, validate
 from replay.errors import BadInput
-from replay.files import portable_path
+from replay.files import expand, portable_path
 from replay.protocols import Facts
 from replay.replayer import Replayer
 from replay.run import HEADER, Run, read_run
@@ -59,8 +59,8 @@ def resolve(schema: type[S], table: Table, source: str = "the settings") -> S:
         raise BadInput(f"the tasks in {root} have no default actor. Give --actor, with --actor-url for a server.")
     python = given.engine.python
     engine = {
-        "root": root if root == STARTER else str(Path(root).expanduser().absolute()),
-        "python": str(Path(python).expanduser().absolute()) if os.sep in python else python,
+        "root": root if root == STARTER else str(expand(root).absolute()),
+        "python": str(expand(python).absolute()) if os.sep in python else python,
     }
     chosen = merge(table.get("actor", {}), {"name": actor})
     return validate(schema, merge(table, {"engine": engine, "actor": _with_model_defaults(chosen)}), source)

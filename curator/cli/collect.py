@@ -6,10 +6,11 @@ from typing import Annotated
 
 from typer import Option
 
-from curator.cli.assembly import RunSettings, stage_for
+from curator.cli.assembly import stage_for
 from curator.cli.options import Json, OptionalConfig, PlayFlags, Seed, exit_if_quarantined, with_play_flags
 from curator.cli.terminal import print_json, progress_bars, say
 from replay.run import Run, write_run
+from replay.settings import PlaySettings
 
 
 @with_play_flags
@@ -23,7 +24,7 @@ def collect(
     as_json: Json = False,
 ) -> None:
     """Play each task and keep the trajectories."""
-    stage, _ = stage_for(out, RunSettings, flags.table(config, seed=seed))
+    stage, _ = stage_for(out, PlaySettings, flags.table(config, seed=seed))
     task_ids = stage.root.select(tasks)
 
     async def play(run: Run) -> list[str]:

@@ -17,6 +17,7 @@ from replay.config import Table, merge, validate
 from replay.errors import BadInput, Fatal
 from replay.files import portable_path
 from replay.folder import require_same
+from replay.records import scenario_of
 from replay.run import write_run
 from replay.settings import PlaySettings
 
@@ -103,4 +104,9 @@ def _entrant(name: str, settings: SystemSettings, stage: Stage) -> Entrant:
     chosen = settings.model_dump(exclude_unset=True, exclude={"parent", "trained_on"})
     model = Model(resolve_curator({}, chosen, stage.settings.engine.root), "curator")
     stage.warn_if_out_of_depth(model)
-    return Entrant(name, settings, model)
+    declared = None
+    if settings.trained_on is not None:
+        scenarios = {scenario_of(task_id) for task_id in stage.root.task_ids()}
+        others = ",".join(entry for entry in settings.trained_on if entry not in scenarios)
+        declared = {*settings.trained_on, *map(scenario_of, stage.root.select(others) if others else ())} & scenarios
+    return Entrant(name, settings, model, declared)

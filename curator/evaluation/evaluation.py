@@ -2,13 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from pydantic import Field
 
 from curator.curators import CuratorSettings, JointCurator
-from curator.evaluation.controls import GENERIC_HINT, KINDS, Controls, control_name
+from curator.evaluation.controls import GENERIC_HINT, KINDS, SWAPPED, Controls, control_name
 from curator.evaluation.gates import check_held_out, thin_coverage
 from curator.evaluation.pool import Pool
 from curator.models import Model
@@ -19,7 +19,6 @@ from replay.folder import require_same
 from replay.limits import MAX_HINT_CHARS
 from replay.progress import Progress
 from replay.protocols import Facts
-from replay.records import scenario_of
 from replay.replayer import Replayer
 from replay.run import Run
 from replay.settings import ActorSettings, PlaySettings, Seeds
@@ -31,7 +30,7 @@ log = logging.getLogger(__name__)
 class SystemSettings(CuratorSettings):
     parent: str = ""
     trained_on: list[str] | None = None
-    """Tasks or scenarios, for a curator whose provenance does not list them."""
+    """Splits, tasks or scenarios, for a curator whose provenance does not list them."""
 
 
 class ControlSettings(Config):
@@ -56,6 +55,8 @@ class Entrant:
     name: str
     settings: SystemSettings
     model: Model
+    declared: Collection[str] | None
+    """The scenarios that its `trained_on` names, if it has one."""
 
     @property
     def system(self) -> System:
@@ -65,10 +66,10 @@ class Entrant:
     @property
     def trained_on(self) -> set[str] | None:
         """The scenarios of its training as a curator, or None if they are not known."""
-        provenance, declared = self.model.provenance, self.settings.trained_on
+        provenance, declared = self.model.provenance, self.declared
         if provenance is None and declared is None:
             return None
-        return {*(provenance.training_scenarios if provenance else ()), *map(scenario_of, declared or ())}
+        return {*(provenance.training_scenarios if provenance else ()), *(declared or ())}
 
 
 class Evaluation:
@@ -161,5 +162,7 @@ class Evaluation:
         controls = Controls(system, hints, self._config.seeds, self._controls.generic_hint, self._controls.rule_hint)
         for name, repair in repairs.items():
             for derived in controls.derive(run.find(name), repair):
-                if run.proposals.get((derived.system, name)) is None:
+                # Drawn from only some of the hints, it would differ from an undisturbed evaluation's.
+                waits = derived.system == control_name(system, SWAPPED) and len(repairs) < len(ids)
+                if not waits and run.proposals.get((derived.system, name)) is None:
                     run.proposals.put(derived)

@@ -38,7 +38,7 @@ class BuildConfig(Config):
 def build(config: BuildConfig, progress: Progress) -> Path:
     """Returns the folder that holds base/ and actor/."""
     out, arguments = Path(config.out), config.model_dump(mode="json", exclude={"out", "threads"})
-    with training_folder(out, arguments):
+    with training_folder(out, arguments, "*/checkpoint.pt"):
         transformers.logging.disable_progress_bar()
         torch.set_num_threads(config.threads)
         torch.manual_seed(config.seed)

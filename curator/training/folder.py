@@ -17,10 +17,10 @@ class Training(Record):
 
 
 @contextmanager
-def training_folder(out: Path, arguments: Facts) -> Iterator[None]:
-    """Checkpoints in `out` are resumed, so it is refused if it was started with other arguments."""
+def training_folder(out: Path, arguments: Facts, checkpoints: str) -> Iterator[None]:
+    """Refuses other arguments than those of the work in `out`: its final/, or what matches `checkpoints`."""
     with claim(out, FILE):
-        if (out / FILE).exists():
+        if (out / "final").exists() or any(out.glob(checkpoints)):
             require_same(out, "other settings", read_record(out / FILE, Training).arguments, arguments)
         else:
             write_record(out / FILE, Training(arguments=arguments))

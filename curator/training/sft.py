@@ -1,13 +1,16 @@
 """`curator train sft`: a joint curator's LoRA, from labelled repairs, with TRL and PEFT."""
 
+import json
 import os
 import shutil
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import orjson
+import torch
 from datasets import Dataset, disable_progress_bars
 from peft import LoraConfig
 from pydantic import Field
@@ -23,7 +26,7 @@ from curator.rendering import render_output, shorter_inputs
 from curator.training.folder import training_folder
 from replay.config import Config, merge, validate
 from replay.errors import BadInput
-from replay.files import file_digest, write_atomically
+from replay.files import file_digest, portable_path, write_atomically
 from replay.progress import Progress
 from replay.prompts import Prompt
 
@@ -64,19 +67,16 @@ def train_sft(config: SftConfig, progress: Progress) -> Path:
     chosen = config.curator.model_dump(exclude_unset=True)
     settings = validate(CuratorSettings, merge({"thinking": False}, origin.settings if origin else {}, chosen))
     prompt = Prompt(settings.prompt)
-    trained_for = settings.model_dump(include={"prompt", "output_chars", "thinking"})
+    trained_for = settings.model_dump(include={"output_chars", "thinking"}) | {"prompt": portable_path(settings.prompt)}
     arguments = config.model_dump(mode="json", exclude={"out", "labels", "curator", "checkpoint_steps"})
     inputs = {"labels": file_digest(labels / MANIFEST), "prompt": prompt.hash, **base.facts("base")}
 
-    with training_folder(out, arguments | trained_for | inputs):
+    with training_folder(out, arguments | trained_for | inputs, "checkpoints/*"):
         model, tokenizer = load_model(base, settings)
         context = settings.context_tokens or model.config.max_position_embeddings
         rows = [_row(example, prompt, settings, tokenizer, context) for example in examples]
         trainer = _trainer(config, model, tokenizer, rows, progress)
-        # The trainer writes this file last, so a checkpoint that has it is whole.
-        whole = [state.parent for state in (out / "checkpoints").glob("checkpoint-*/trainer_state.json")]
-        latest = max(whole, key=lambda folder: int(folder.name.partition("-")[2]), default=None)
-        trainer.train(resume_from_checkpoint=latest and str(latest))
+        trainer.train(resume_from_checkpoint=_latest_checkpoint(out / "checkpoints"))
 
         draft = out / "final.draft"
         adapter = trainer.model.peft_config["default"]
@@ -106,6 +106,15 @@ def train_sft(config: SftConfig, progress: Progress) -> Path:
         return draft.rename(out / "final")
 
 
+def _latest_checkpoint(folder: Path) -> str | None:
+    """The trainer writes its state last, so a checkpoint whose state can be read is whole."""
+    steps = {}
+    for state in folder.glob("checkpoint-*/trainer_state.json"):
+        with suppress(ValueError):
+            steps[json.loads(state.read_bytes())["global_step"]] = str(state.parent)
+    return steps[max(steps)] if steps else None
+
+
 def _row(
     example: Example, prompt: Prompt, settings: CuratorSettings, tokenizer: PreTrainedTokenizerBase, context: int
 ) -> dict[str, Any]:
@@ -119,6 +128,11 @@ def _row(
 
 
 def _trainer(config: SftConfig, model: Any, tokenizer: Any, rows: list[dict[str, Any]], progress: Progress) -> Any:
+    layers = {name.rpartition(".")[2] for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)}
+    if unknown := set(config.lora.target_modules) - layers:
+        raise BadInput(
+            f"lora.target_modules: the model has no {', '.join(sorted(unknown))}, only {', '.join(sorted(layers))}"
+        )
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     disable_progress_bars()
     set_seed(config.seed)  # The adapter is initialised before the trainer seeds anything.

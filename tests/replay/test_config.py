@@ -40,6 +40,7 @@ def test_a_key_with_dots_can_be_quoted():
         ("concurrency=0", "concurrency = 0"),
         ("actor.temperature=nan", "finite"),
         ("actor.max_turns=1001", "1000"),
+        ("actor.max_tokens=99999999999999999999", "64-bit"),
         ("actor", "KEY=VALUE"),
     ],
 )

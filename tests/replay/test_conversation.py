@@ -18,6 +18,11 @@ from replay.settings import ActorSettings
         ("```python\nprint('```', 1)\nb = 2\n```", "print('```', 1)\nb = 2"),
         ("````python\ns = '''\n```\n'''\n````", "s = '''\n```\n'''"),
         ("1. Do this:\n   ```python\n   if a:\n       b()\n   ```", "if a:\n    b()"),
+        ("A ```python``` block:\n```python\nprint(1)\n```", "print(1)"),
+        ("Call `login`: ```python\nprint(1)\n```", "print(1)"),
+        ("```python print(1)```\nThat prints one.", ""),
+        ('```python\nprint("</think>")\n```', 'print("</think>")'),
+        ("No <think> needed.\n```python\nprint(1)\n```", "print(1)"),
         ("I would call apis.phone.login.", ""),
     ],
 )

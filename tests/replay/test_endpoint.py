@@ -19,7 +19,7 @@ PASSING = {
     "not JSON": Raw(200, "<html>"),
     "no choices": Raw(200, '{"choices": []}'),
     "an error with status 200": Raw(200, '{"error": "busy"}'),
-    "empty": completion(" "),
+    "empty": completion(""),
     "null": completion(None),
 }
 
@@ -107,15 +107,18 @@ async def test_a_server_that_went_away_is_a_fault_and_one_that_was_never_there_i
     await new.close()
 
 
-async def test_overflow_and_thinking_to_the_limit_are_the_actors_own():
+async def test_the_context_is_full_only_when_a_short_turn_does_not_fit():
     overflow = Raw(400, '{"message": "This model\'s maximum context length is 8192 tokens."}')
-    async with endpoint(overflow, completion(None, "length"), completion(None, reasoning_content="Hm")) as (
-        client,
-        seen,
-    ):
+    async with endpoint(overflow, Raw(413), "Hi", overflow) as (client, seen):
+        assert (await client.reply(Request(REQUEST.messages, 7, 4096))).text == "Hi"
         assert await client.reply(REQUEST) is None
-        assert (await client.reply(REQUEST)).text == ""
-        assert (await client.reply(REQUEST)).text.strip() == "<think>Hm</think>"
+    assert [request["max_tokens"] for request in seen] == [4096, 2048, 1024, 50, 25]
+
+
+async def test_a_reply_without_code_is_the_actors_own():
+    answers = completion("\n\n"), completion(None, "length"), completion(None, reasoning_content="Hm")
+    async with endpoint(*answers) as (client, seen):
+        assert [(await client.reply(REQUEST)).text.strip() for _ in answers] == ["", "", "<think>Hm</think>"]
     assert len(seen) == 3
 
 

@@ -4,9 +4,11 @@ import pytest
 
 from benchmarks.rig import ScriptedActor
 from curator.starter.program import solution
-from replay.errors import Fatal, Fault
+from replay.errors import Fatal, Fault, TaskFault
 from replay.progress import Progress
+from replay.protocols import Reply
 from replay.records import Repair
+from replay.scheduling import Breaker
 from replay.utility import utility
 
 TASK = "alarms-01_1"
@@ -83,11 +85,15 @@ async def test_a_spent_budget_ends_an_episode_and_its_branches_alike(replayer_fo
 
 
 async def test_a_full_context_is_judged_as_it_stands(replayer_for):
-    class Full:
-        async def reply(self, request):
-            return None
+    class Small:
+        room = 0
 
-    replayer = replayer_for(Full())
+        async def reply(self, request):
+            return Reply("", 1) if len(request.messages) <= self.room else None
+
+    replayer = replayer_for(actor := Small())
+    assert "opening prompt" in replayer.run.find((await replayer.collect([TASK], 1, Progress()))[0]).fault
+    actor.room = 3
     trajectory = replayer.run.find((await replayer.collect([TASK], 1, Progress()))[0])
     assert (trajectory.ending, trajectory.verdict.score, trajectory.fault) == ("context", 0.5, None)
 
@@ -119,6 +125,27 @@ async def test_a_run_in_which_everything_faults_stops_early(replayer_for):
     with pytest.raises(Fatal, match="the server is down"):
         await replayer.collect([TASK], 200, Progress())
     assert len(replayer.run.trajectories) < 25
+
+
+async def test_one_broken_task_stops_nothing_but_a_root_of_them_does(replayer_for, tasks):
+    class Broken:
+        def task(self, task_id):
+            raise TaskFault(f"{task_id} is broken")
+
+    replayer = replayer_for(None, Broken())
+    assert len(await replayer.collect(list(tasks)[:3], 30, Progress())) == 90
+    with pytest.raises(Fatal, match="18 of 20 tasks"):
+        await replayer.collect(list(tasks), 1, Progress())
+
+
+def test_faults_that_merely_finish_together_stop_nothing():
+    breaker = Breaker("episodes")
+    tickets = [breaker.start() for _ in range(100)]
+    for ticket in tickets[::2]:
+        breaker.fault(ticket, "slow")
+    with pytest.raises(Fatal):
+        for ticket in tickets[1:20:2]:
+            breaker.fault(ticket, "slow")
 
 
 async def test_live_worlds_follow_concurrency_and_not_the_size_of_the_run(replayer_for, engine, tasks):

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from replay.errors import Fault
+from replay.errors import TaskFault
 from replay.protocols import Facts, Task
 from replay.records import Step, Verdict
 from replay.settings import EngineSettings
@@ -36,7 +36,7 @@ class AppWorldEngine:
         self._players, self._home = players, home
         self._verifier = Verifier(judges, _RESIDENT_JUDGES)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._cores = asyncio.Semaphore(2 * cores)
+        self._cores, self._slow_places = asyncio.Semaphore(2 * cores), 2 * cores
 
     def task(self, task_id: str) -> Task:
         return self.root.task(task_id)
@@ -65,7 +65,7 @@ class AppWorldEngine:
                 return process
             except Lost as error:
                 cause = error
-        raise Fault(f"task {task_id} does not open: {cause}")
+        raise TaskFault(f"task {task_id} does not open: {cause}")
 
     async def call(self, process: Process, request: Message, seconds: float) -> Message:
         """Calls queue for a core, so that a burst of them cannot run an innocent step into its time limit."""
@@ -74,21 +74,24 @@ class AppWorldEngine:
         except BaseException:
             process.close()
             raise
-        released = False
+        slow = False
 
-        def release() -> None:
-            nonlocal released
-            if not released:
-                released = True
+        def step_aside() -> None:
+            """A few slow steps make way for others. If all did, they would slow each other down without bound."""
+            nonlocal slow
+            if self._slow_places:
+                slow, self._slow_places = True, self._slow_places - 1
                 self._cores.release()
 
-        # A step that hangs gives up its place, or a few of them would stall every other episode.
-        timer = asyncio.get_running_loop().call_later(_SLOW_STEP_SECONDS, release)
+        timer = asyncio.get_running_loop().call_later(_SLOW_STEP_SECONDS, step_aside)
         try:
             return await process.call(request, seconds)
         finally:
             timer.cancel()
-            release()
+            if slow:
+                self._slow_places += 1
+            else:
+                self._cores.release()
 
     async def verdict(self, task_id: str, state: str) -> Verdict:
         return await self._verifier.judge(task_id, state)

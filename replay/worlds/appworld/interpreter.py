@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from replay.errors import BadInput, Fatal
-from replay.files import cache_folder, file_digest
+from replay.files import cache_folder, expand, file_digest
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Interpreter:
 def find_interpreter(chosen: str = "") -> Interpreter:
     if not chosen:
         return _probe(_managed())
-    executable = shutil.which(Path(chosen).expanduser())
+    executable = shutil.which(expand(chosen))
     if executable is None:
         raise BadInput(f"--appworld-python: {chosen} is not an executable file")
     return _probe(Path(executable).absolute())

@@ -7,14 +7,14 @@ import shutil
 from functools import cached_property
 from pathlib import Path
 
-from replay.errors import BadInput, Fault
-from replay.files import read_text, tree_digest
+from replay.errors import BadInput, TaskFault
+from replay.files import expand, read_text, tree_digest
 from replay.protocols import Task
 
 
 class Root:
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().resolve()
+        self.path = expand(path).resolve()
         self.data = (self.path / "data").resolve()
         if not self.path.is_dir():
             raise BadInput(f"the AppWorld root {path} is not a folder")
@@ -26,9 +26,12 @@ class Root:
     def splits(self) -> list[str]:
         return sorted(file.stem for file in (self.data / "datasets").glob("*.txt"))
 
+    def task_ids(self) -> set[str]:
+        return {folder.name for folder in (self.data / "tasks").iterdir() if folder.is_dir()}
+
     def select(self, selection: str) -> list[str]:
         """The ids in a comma-separated list of splits and task ids, in order and each once."""
-        known = {folder.name for folder in (self.data / "tasks").iterdir() if folder.is_dir()}
+        known = self.task_ids()
         ids: list[str] = []
         for name in filter(None, re.split(r"[,\s]+", selection)):
             if name in self.splits():
@@ -53,9 +56,11 @@ class Root:
     def task(self, task_id: str) -> Task:
         try:
             specs = json.loads((self.data / "tasks" / task_id / "specs.json").read_bytes())
+            if not isinstance(specs["instruction"], str):
+                raise TypeError("the instruction is not text")
             return Task(task_id, specs["instruction"], {"supervisor": specs.get("supervisor") or specs["main_user"]})
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise Fault(f"task {task_id} is broken: its specs.json cannot be read ({error!r})") from error
+            raise TaskFault(f"task {task_id} is broken: its specs.json cannot be read ({error!r})") from error
 
     def answers(self, task_id: str) -> list[str]:
         try:
@@ -67,7 +72,7 @@ class Root:
     @cached_property
     def hash(self) -> str:
         """Of all that the engine reads but the splits, so that a moved or copied root is the same root."""
-        tasks = [folder for folder in (self.data / "tasks").iterdir() if folder.is_dir()]
+        tasks = [self.data / "tasks" / task_id for task_id in self.task_ids()]
         folders = [self.data / "base_dbs", self.data / "api_docs" / "standard", *tasks]
         files = (file for folder in folders for file in folder.rglob("[!.]*") if file.suffix != ".pyc")
         return tree_digest(self.data, (file for file in files if file.is_file()))
@@ -84,7 +89,7 @@ class Root:
         if (target / "specs.json").exists():
             return
         if not (source / "dbs").is_dir() or not (source / "specs.json").is_file():
-            raise Fault(f"task {task_id} is broken: {source} lacks dbs or specs.json")
+            raise TaskFault(f"task {task_id} is broken: {source} lacks dbs or specs.json")
         (target / "dbs").mkdir(parents=True, exist_ok=True)
         for file in [*(source / "dbs").iterdir(), source / "specs.json"]:
             if file.is_file():

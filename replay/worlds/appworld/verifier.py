@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import OrderedDict
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from replay.errors import Fault
+from replay.errors import TaskFault
 from replay.files import digest
 from replay.records import FAILED, Verdict
 from replay.worlds.appworld.nursery import ATTEMPTS, PATIENCE, Nursery
@@ -59,14 +60,16 @@ class Verifier:
             self._judges.popitem()[1].close()
 
     async def _decide(self, judge: _Judge, task_id: str, state: str) -> Verdict:
-        try:
+        with suppress(_Crashed):
             return await self._ask(judge, task_id, state)
-        except _Crashed:
-            try:
-                await self._ask(judge, task_id, UNTOUCHED)
-            except _Crashed as error:
-                raise Fault(f"task {task_id} is broken: its verifier fails on the untouched task ({error})") from error
-            return FAILED
+        try:
+            await self._ask(judge, task_id, UNTOUCHED)
+        except _Crashed as error:
+            raise TaskFault(f"task {task_id} is broken: its verifier fails on the untouched task ({error})") from error
+        # The first crash may have been an accident, such as a machine that was short of memory.
+        with suppress(_Crashed):
+            return await self._ask(judge, task_id, state)
+        return FAILED
 
     async def _ask(self, judge: _Judge, task_id: str, state: str) -> Verdict:
         deaths, cause = 0, None
@@ -87,4 +90,4 @@ class Verifier:
             return Verdict(**reply)
         if deaths == ATTEMPTS:
             raise _Crashed(cause)
-        raise Fault(f"task {task_id} cannot be judged: {cause}")
+        raise TaskFault(f"task {task_id} cannot be judged: {cause}")

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 from pydantic import BaseModel, ValidationError
 
-from replay.errors import Fault
+from replay.errors import TaskFault
 from replay.files import digest
 from replay.protocols import Judgement, Outcome, Unrepeatable
 from replay.records import FAILED, Ending, Verdict
@@ -162,7 +162,7 @@ class AppWorldWorld:
                 if not isinstance(error, _Diverged):
                     raise
                 if attempt == ATTEMPTS or not isinstance(error.__cause__, Lost) or isinstance(error.__cause__, Overdue):
-                    raise (Fault if error.step_id < self._prefix_length else Unrepeatable)(str(error)) from error
+                    raise (TaskFault if error.step_id < self._prefix_length else Unrepeatable)(str(error)) from error
         raise AssertionError("unreachable")
 
     async def _rerun(self, process: Process) -> None:

@@ -18,7 +18,7 @@ url = "{url}"
 name = "tuned"
 url = "{url}"
 parent = "Zero"
-trained_on = ["projects-01_1"]
+trained_on = []
 """
 CONTROLS = '[controls]\nsystem = "Tuned"\nrule_hint = "The usual hint."\n'
 
@@ -102,7 +102,10 @@ def test_the_coverage_gate_fails_unless_a_reason_is_recorded(curator, config, ta
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ('systems.Tuned.trained_on=["notes-04_3"]', "Tuned was trained on 1 of the pool's"),
+        ('systems.Tuned.trained_on=["notes-04_1"]', "Tuned was trained on 1 of the pool's"),
+        ('systems.Tuned.trained_on=["notes-04"]', "Tuned was trained on 1 of the pool's"),
+        ('systems.Tuned.trained_on=["few"]', "Tuned was trained on"),
+        ('systems.Tuned.trained_on=["fwe"]', "neither a split nor a task"),
         ("systems.Shipped.name=adapters/step2_supervision/joint_sft", "Shipped was trained on"),
         ("systems.Tuned.parent=Nobody", "'Nobody' is not one of the config's systems"),
         ("controls.system=Zero", "controls.rule_hint"),

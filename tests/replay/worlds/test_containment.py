@@ -101,6 +101,10 @@ async def test_output_is_bounded(strict, tasks):
     outcome, judgement = await play(strict, tasks, "print('x' * 10**7)")
     assert len(outcome.output) < 2100 and "10000001 characters" in outcome.output
     assert judgement.verdict.passed
+    outcome, _ = await play(
+        strict, tasks, "import os; print(os.readlink('/proc/self/fd/1'), os.readlink('/proc/self/fd/2'))"
+    )
+    assert outcome.output.split() == ["/dev/null"] * 2
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ me = apis.supervisor.show_profile()
 passwords = {p["account_name"]: p["password"] for p in apis.supervisor.show_account_passwords()}
 tokens = {app: getattr(apis, app).login(username=me["phone_number" if app == "phone" else "email"], password=word)["access_token"] for app, word in passwords.items()}
 token, total = tokens["phone"], 0
-"""  # noqa: E501
+"""
 ACTIONS = [
     "total += {n}; print(total)",
     "print(random.random(), random.randint(0, {n}))",
@@ -122,6 +122,18 @@ async def test_a_branch_has_no_variable_from_after_its_checkpoint(engine, record
     checkpoint = await engine.open(TASK, trajectory.steps[:1])
     assert "NameError" in (await checkpoint.execute("print(early, late)")).output
     await checkpoint.close()
+
+
+async def test_no_fork_inherits_a_lock_from_a_running_thread(engine):
+    world = await engine.open(TASK)
+    await world.execute(
+        "modules = json.codecs.sys.modules\nlock = modules['_thread'].allocate_lock()\nlock.acquire()\n"
+        "modules['_thread'].start_new_thread(lambda: (modules['select'].select([], [], [], 0.3), lock.release()), ())"
+    )
+    branch = await world.fork()
+    assert (await branch.execute("print(lock.locked())")).output == "False\n"
+    await branch.close()
+    await world.close()
 
 
 async def test_an_infinite_amount_is_judged_as_stock_judges_it(record, stock):

@@ -87,6 +87,7 @@ def warm_apis() -> None:
     apis, requester = ApiCollection.load(":memory:warm", "data/base_dbs", load_apps=APPS)
     for app in APPS:
         requester.get(f"/{app}/", raise_on_failure=False)
+        _get_api_name_to_doc(app, include_private_apis=True)
     QuietWorld.clients[requester.apps] = requester.client
     apis.close()
     _forget_databases()
@@ -111,15 +112,6 @@ def _forget_databases() -> None:
 def freeze_clock() -> None:
     """The first freeze searches every module for clocks; those nested in it cost nothing."""
     set_local_date_and_time(datetime(2000, 1, 1))
-
-
-def private_routes() -> Iterator[tuple[str, str]]:
-    """The method and path of each API that AppWorld hides from agents."""
-    for app in APPS:
-        public = {} if app == "admin" else _get_api_name_to_doc(app, include_private_apis=False)
-        for name, doc in _get_api_name_to_doc(app, include_private_apis=True).items():
-            if name not in public:
-                yield doc["method"].upper(), doc["path"]
 
 
 def home(task_id: str, side: str = "task_output") -> str:

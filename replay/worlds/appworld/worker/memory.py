@@ -16,16 +16,14 @@ class MemoryCap(ast.NodeTransformer):
     def __init__(self, megabytes: int) -> None:
         self._allowance = megabytes * 2**20
         self._refused = False
-        self._resident = 0
+        self._resident = _peak()
         setattr(builtins, _NOTICE, self._notice)
         if sys.platform == "linux":
-            size, self._resident = (int(pages) * resource.getpagesize() for pages in _statm()[:2])
+            size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
             limit = size + self._allowance + _THREAD_STACKS
             _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
             limit = limit if ceiling == resource.RLIM_INFINITY else min(limit, ceiling)
             resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-        else:
-            self._resident = _peak()
 
     def exceeded(self, error: BaseException | None) -> bool:
         return self._refused or isinstance(error, MemoryError) or _peak() - self._resident > self._allowance
@@ -38,10 +36,6 @@ class MemoryCap(ast.NodeTransformer):
 
     def _notice(self) -> None:
         self._refused |= isinstance(sys.exception(), MemoryError)
-
-
-def _statm() -> list[str]:
-    return Path("/proc/self/statm").read_text().split()
 
 
 def _peak() -> int:

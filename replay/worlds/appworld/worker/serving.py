@@ -18,11 +18,13 @@ import traceback
 # While actor code runs, AppWorld replaces these with stubs, and the actor could too.
 from json import dumps, loads
 from os import _exit, fork, getpid, kill
+from time import sleep
 from typing import Any, NoReturn, Protocol
 
 Message = dict[str, Any]
 _LENGTH = struct.Struct("!I")
 _PR_SET_CHILD_SUBREAPER = 36
+_THREAD_WAIT_MS = 1000
 
 
 class Role(Protocol):
@@ -42,6 +44,8 @@ def serve(role: Role, descriptor: int, lifeline: int) -> NoReturn:
     _tie_to_driver(lifeline)
     try:
         role.warm()
+        # The driver reads standard error only if this start fails. Left open, actor code could fill a disk with it.
+        os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
         gc.collect()
         gc.freeze()
         _send(channel, {"pid": leader})
@@ -76,9 +80,10 @@ def _loop(role: Role, channel: socket.socket) -> None:
             state = random.getstate()
             child = socket.socket(fileno=descriptors[0])
             try:
+                _await_last_thread()
                 pid = fork()
             except OSError as error:
-                _send(child, {"error": f"cannot fork: {error.strerror}"})
+                _send(child, {"error": f"cannot fork: {error}"})
                 pid = -1
             if pid == 0:
                 random.setstate(state)
@@ -92,6 +97,18 @@ def _loop(role: Role, channel: socket.socket) -> None:
                 kill(request["pid"], signal.SIGKILL)
         else:
             _send(channel, _answer(role, request))
+
+
+def _await_last_thread() -> None:
+    """A thread that Python counts as ended may still be freeing its OpenSSL state, under a lock that a fork
+    would inherit and wait on for ever. So ask the kernel."""
+    if sys.platform != "linux":
+        return
+    for _ in range(_THREAD_WAIT_MS):
+        if len(os.listdir("/proc/self/task")) == 1:  # noqa: PTH208
+            return
+        sleep(0.001)
+    raise OSError("a thread is still running")
 
 
 def _answer(role: Role, request: Message) -> Message:

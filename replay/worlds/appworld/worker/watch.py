@@ -23,7 +23,7 @@ _MODULES = (
     (re.compile(r"appworld\.evaluator\b|appworld\b.*\.evaluate_\w+$"), VERIFIER),
     (re.compile(r"appworld\.(apps\.(\w+\.models|model_lib)|collections\.models)\b"), DATABASE),
 )
-_CONTROL_ROUTES = r"\w+ /(dbs|date_time|seed|admin)(/.*)?"
+_CONTROL_ROUTES = re.compile(r"/(dbs|date_time|seed|admin)\b")
 _READS = {"open", "os.listdir", "os.scandir"}
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _REFUSED = {
@@ -43,8 +43,6 @@ class Watch:
         self._readable = tuple(os.path.realpath(folder) + os.sep for folder in (*sys.path, *zoneinfo.TZPATH))
         self._docs = os.path.realpath("data/api_docs") + os.sep
         self._data: tuple[str, ...] = ()
-        hidden = [f"{method} {re.sub(r'{[^}]*}', '[^/]+', path)}" for method, path in internals.private_routes()]
-        self._hidden_routes = re.compile("|".join([_CONTROL_ROUTES, *hidden]))
 
     def install(self, task_id: str, data: str, client: Any) -> None:
         """`data` is the real root's data folder, of which this process was given a copy without ground truth."""
@@ -84,7 +82,7 @@ class Watch:
             self.flags.add(DATABASE)
 
     def _request(self, request: Any) -> None:
-        if self._by_actor() and self._hidden_routes.fullmatch(f"{request.method} {request.url.path.rstrip('/')}"):
+        if self._by_actor() and _CONTROL_ROUTES.match(request.url.path):
             self._stop(DATABASE)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
