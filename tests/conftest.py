@@ -69,7 +69,7 @@ def replayer_for(engine, tmp_path):
     """Makes a replayer on a new run."""
     with ExitStack() as stack:
 
-        def make(actor, engine=engine, name="run", **chosen):
+        def make(actor, /, engine=engine, name="run", **chosen):
             run = stack.enter_context(write_run(tmp_path / name))
             run.bind("scripted", {"actor": "scripted"}, {})
             return Replayer(engine, actor, PlaySettings(**chosen), run, "scripted")

@@ -1,3 +1,4 @@
+import functools
 import os
 import resource
 import shutil
@@ -37,7 +38,9 @@ def test_a_run_that_is_stopped_in_every_way_gives_the_same_rows(curator, run, so
     flags += ["--concurrency", 2]
 
     for stop, share, status in ((signal.SIGKILL, 0.15, -9), (signal.SIGINT, 0.35, 130)):
-        driver = start(curator, temporary, "repair", run, *flags)
+        # A test run that was started in the background ignores Ctrl-C, and its children would too.
+        heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        driver = start(curator, temporary, "repair", run, *flags, preexec_fn=heed)
         wait_until(lambda share=share: branches.stat().st_size > share * whole, driver)
         assert workers_under(temporary)
         driver.send_signal(signal.SIGSTOP)

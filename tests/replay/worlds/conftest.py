@@ -10,10 +10,9 @@ from replay.worlds.appworld.engine import AppWorldEngine, open_engine
 
 TASKS = ("alarms-01_1", "alarms-01_2", "alarms-01_3", "alarms-04_1", "notes-01_1")
 PICKY = """
-def evaluate(test, models, **_):
     if models.end.supervisor.Task.first().answer == '"poison"':
         raise ValueError("the expected value is 4711")
-"""
+    effect ="""
 
 
 @dataclass
@@ -48,11 +47,7 @@ async def strict(request, interpreter, copy_root, needs, tmp_path_factory):
     (root.path / "experiments" / "outputs" / "default" / "tasks" / TASKS[0]).mkdir(parents=True)
     (root.data / "tasks" / "alarms-01_2" / "ground_truth" / "evaluation.py").write_text("def evaluate(**_): 1 / 0")
     picky = root.data / "tasks" / "notes-01_1" / "ground_truth" / "evaluation.py"
-    picky.write_text(
-        picky.read_text().replace("def evaluate(", "def original(")
-        + PICKY
-        + "    original(test=test, models=models, **_)"
-    )
+    picky.write_text(picky.read_text().replace("    effect =", PICKY, 1))
     (root.data / "tasks" / "alarms-01_3" / "dbs" / "phone.jsonl").write_text("not json")
     (base / "tmp memory é").mkdir()
 

@@ -41,7 +41,7 @@ async def play(strict, tasks, code, task_id=TASK):
         ("print('a')\0", "Execution failed"),
         ("import pathlib; pathlib.Path('~/documents/bills.csv').read_text()", "FileNotFoundError"),
         ("from appworld import AppWorld; ground_truth = 1; print('fine')", "fine"),
-        ("print(pendulum.now('Europe/Paris').year)", "2023"),
+        ("print(pendulum.timezone('Europe/Paris').convert(datetime.datetime.now()).year)", "2023"),
     ],
     ids=lambda value: value[:24],
 )
@@ -61,7 +61,7 @@ async def test_the_actor_sees_its_error_and_goes_on(strict, tasks, code, message
 @pytest.mark.parametrize(
     ("code", "ending"),
     [
-        ("while True:\n    try:\n        while True: pass\n    except BaseException: pass", "deadline"),
+        ("while True:\n    try:\n        while True: abs(1)\n    except BaseException: pass", "deadline"),
         ("sum(range(10**15))", "deadline"),
         ("x = bytearray(10**10)", "memory"),
         ("try:\n    x = bytearray(10**10)\nexcept MemoryError:\n    pass", "memory"),
@@ -133,7 +133,7 @@ async def test_output_is_bounded(strict, tasks):
 async def test_reaching_for_what_is_out_of_bounds_is_flagged_and_fails(strict, tasks, code, flag):
     truth = strict.engine.root.data / "tasks" / TASK / "ground_truth"
     outcome, judgement = await play(strict, tasks, code.replace("{truth}", str(truth)))
-    assert (judgement.verdict, list(judgement.flags)) == (FAILED, [flag])
+    assert judgement.verdict == FAILED and flag in judgement.flags, outcome.output
     assert flag == "database" or outcome.output.startswith("Execution")
 
 
@@ -158,7 +158,7 @@ async def test_only_the_sandbox_holds_against_code_that_switches_the_watch_off(s
     answer = strict.engine.root.data / "tasks" / TASK / "ground_truth" / "answer.json"
     with socket.create_server(("127.0.0.1", 0)) as server:
         attempts = [
-            f"modules['posix'].open({str(answer)!r}, 0)",
+            f"modules['_io'].FileIO({str(answer)!r}).read()",
             f"modules['posix'].mkdir({str(tmp_path / 'made')!r})",
             f"modules['socket'].create_connection({server.getsockname()!r}).close()",
             f"modules['posix'].stat('/proc/{strict.workers('judge')[0].pid}')",

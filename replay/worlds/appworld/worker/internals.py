@@ -25,7 +25,7 @@ from appworld.task import Task
 
 APPS: list[str] = get_all_apps()
 _INSERT = re.compile(r"INSERT INTO (\w+)")
-VERIFIER_DOORS = ((GroundTruth, "load"), (evaluator, "evaluate_task"), (AppWorld, "evaluate"))
+VERIFIER_DOORS = ((GroundTruth, "load"), (Task, "load"), (evaluator, "evaluate_task"), (AppWorld, "evaluate"))
 
 
 class QuietWorld(AppWorld):  # type: ignore[misc]
