@@ -136,7 +136,7 @@ def _scan(path: Path, schema: type[R], descriptor: int | None = None) -> Iterato
             text = line.removeprefix(_BOM).strip()
             if not text:
                 continue
-            if not line.endswith(b"\n") and text.startswith(b"{") and not _is_json(text):
+            if not line.endswith(b"\n") and text.startswith(b"{") and b"\r" not in text and not _is_json(text):
                 log.warning("%s was cut off while it was written, and is left out.", where)
                 return
             yield start, end, _parse(text, schema, where)
@@ -157,7 +157,7 @@ def _parse(text: bytes, schema: type[R], where: str) -> R:
         problem = error.errors()[0]
         if problem["type"] == "json_invalid":
             raise BadInput(f"{where} is not one JSON object in UTF-8: {problem['msg']}") from error
-        if problem["loc"] == ("format",):
+        if problem["loc"] == ("format",) and isinstance(problem["input"], int):
             raise BadInput(
                 f"{where} has format {problem['input']!r}, and this release reads format 1. Upgrade canopy-curator."
             ) from error

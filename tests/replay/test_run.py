@@ -77,6 +77,12 @@ def test_damage_before_the_end_is_named_and_nothing_is_touched(tmp_path, line, m
     assert path.read_text() == content
 
 
+def test_a_file_whose_lines_end_in_cr_is_not_taken_for_one_torn_line(tmp_path):
+    (tmp_path / "log.jsonl").write_bytes((stored("a").model_dump_json() + "\r").encode() * 2)
+    with pytest.raises(BadInput, match="line 1 is not one JSON object"):
+        open_log(tmp_path / "log.jsonl")
+
+
 def test_what_is_past_a_limit_is_refused(tmp_path):
     path = tmp_path / "trajectories.jsonl"
     long = trajectory("a").model_dump() | {"steps": [Step(reply="", code="", output="").model_dump()] * (MAX_STEPS + 1)}
