@@ -31,6 +31,8 @@ test: lint
 
 bench: $(DEV_READY)
 	$(BIN)/python -m benchmarks.engine --out results/benchmarks/engine.json
+	$(BIN)/python -m benchmarks.coverage
+	$(BIN)/python -m benchmarks.page
 
 soak: $(DEV_READY)
 	$(BIN)/python -m benchmarks.soak --out results/benchmarks/soak.json

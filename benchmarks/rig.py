@@ -20,6 +20,8 @@ from replay.protocols import Reply, Request
 from replay.worlds.appworld.interpreter import Interpreter
 from replay.worlds.appworld.root import Root
 
+QUIET_CHROMIUM = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
 
 @contextmanager
 def stock_appworld(

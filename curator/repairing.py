@@ -121,6 +121,4 @@ def _blank_row(replayer: Replayer, system: System, trajectory: Trajectory) -> Ro
         task_id=trajectory.task_id,
         num_steps=len(trajectory.steps),
         status="quarantined",
-        repair=None,
-        pairs=[],
     )

@@ -133,8 +133,8 @@ class Row(Record):
     task_id: str
     num_steps: int
     status: Literal["ok", "invalid", "quarantined"]
-    repair: Repair | None
-    pairs: list[Pair] = Field(max_length=3)
+    repair: Repair | None = None
+    pairs: list[Pair] = Field(default=[], max_length=3)
     raw: str | None = Field(default=None, description="the curator's text, when it was invalid")
     reason: str | None = Field(default=None, description="why the row is invalid, or lacks a branch")
     drift: list[int] = []

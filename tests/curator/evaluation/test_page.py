@@ -1,19 +1,21 @@
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from benchmarks.rig import QUIET_CHROMIUM
 from curator.evaluation.page import write_page
 from curator.evaluation.summary import summarise
 from replay.records import FAILED, Branch, Message, Step, Trajectory, Verdict
 from replay.run import write_run
 
 MARKUP = "</script><img src=x onerror='window.attacked=1'><b>bold</b> [red]x[/red] \x1b[2J"
-QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 @pytest.fixture(scope="module")
 async def browser(needs):
     async with async_playwright() as playwright:
-        opened = await playwright.chromium.launch(executable_path=needs("chromium", "chromium-browser"), args=QUIET)
+        opened = await playwright.chromium.launch(
+            executable_path=needs("chromium", "chromium-browser"), args=QUIET_CHROMIUM
+        )
         yield opened
         await opened.close()
 

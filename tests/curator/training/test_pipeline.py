@@ -104,6 +104,12 @@ def test_sft_learns_resumes_and_loads_with_peft_alone(labels, tmp_path):
     assert AutoTokenizer.from_pretrained(resumed).chat_template
 
 
+def test_the_shipped_curator_loads_as_the_docs_show():
+    base = AutoModelForCausalLM.from_pretrained(bundled("adapters/base"))
+    curator = PeftModel.from_pretrained(base, str(bundled("adapters")), subfolder="step2_supervision/joint_sft")
+    assert any(weight.any() for name, weight in curator.named_parameters() if "lora_B" in name)
+
+
 def test_the_shipped_models_are_what_their_provenance_says(root):
     base, actor, joint = (bundled(f"adapters/{name}") for name in ("base", "actor", "step2_supervision/joint_sft"))
     for folder in (base, actor, joint):

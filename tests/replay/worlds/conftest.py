@@ -7,6 +7,7 @@ import pytest
 
 from replay.settings import EngineSettings
 from replay.worlds.appworld.engine import AppWorldEngine, open_engine
+from replay.worlds.appworld.interpreter import find_interpreter
 
 TASKS = ("alarms-01_1", "alarms-01_2", "alarms-01_3", "alarms-04_1", "notes-01_1")
 PICKY = """
@@ -43,7 +44,11 @@ async def strict(request, interpreter, copy_root, needs, tmp_path_factory):
         needs("bwrap")
     base = tmp_path_factory.mktemp("strict")
     root = copy_root(base / "ma mémoire: in memory", TASKS)
-    (root.path / ".env").write_text("FROM_DOTENV=sk-dotenv")
+    # AppWorld looks for a .env in the folders above its own, so it is reached through a link that lies below one.
+    for folder in (base, root.path):
+        (folder / ".env").write_text("FROM_DOTENV=sk-dotenv")
+    (base / "venv").symlink_to(interpreter.executable.parents[1])
+    interpreter = find_interpreter(str(base / "venv/bin/python"))
     (root.path / "experiments" / "outputs" / "default" / "tasks" / TASKS[0]).mkdir(parents=True)
     (root.data / "tasks" / "alarms-01_2" / "ground_truth" / "evaluation.py").write_text("def evaluate(**_): 1 / 0")
     picky = root.data / "tasks" / "notes-01_1" / "ground_truth" / "evaluation.py"

@@ -6,11 +6,12 @@ import threading
 import pytest
 
 from benchmarks.rig import ScriptedActor
+from curator.repairing import System, make_row
 from curator.starter.program import solution
-from replay.errors import Fault
 from replay.progress import Progress
-from replay.records import FAILED, Repair
+from replay.records import FAILED, Proposal, Repair
 from replay.settings import EngineSettings
+from replay.utility import SEEDS
 from replay.worlds.appworld.engine import open_engine
 
 TASK = "alarms-04_1"
@@ -101,10 +102,13 @@ async def test_harmless_drift_is_noted(record, replayer_for):
 @pytest.mark.parametrize(
     ("code", "output", "how"), [("1 / 0", "1", "now fails"), ("1", "Execution failed. Traceback:", "now succeeds")]
 )
-async def test_a_prefix_that_no_longer_reproduces_names_its_step(engine, record, code, output, how):
-    steps = (await record(TASK, ["1", "2"])).steps
-    with pytest.raises(Fault, match=f"step 1 no longer reproduces: it {how}"):
-        await engine.open(TASK, [steps[0], steps[1].model_copy(update={"code": code, "output": output})])
+async def test_a_prefix_that_no_longer_reproduces_quarantines_its_row(replayer_for, record, code, output, how):
+    trajectory = await record(TASK, ["1", "2", "3"])
+    trajectory.steps[1] = trajectory.steps[1].model_copy(update={"code": code, "output": output})
+    proposal = Proposal(raw="", repair=Repair(step_id=2, repair_hint="Go on."))
+    row = await make_row(replayer_for(ScriptedActor(str)), System("S"), trajectory, proposal, SEEDS)
+    assert row.status == "quarantined" and f"step 1 no longer reproduces: it {how}" in row.reason
+    assert {(pair.hint, pair.base) for pair in row.pairs} == {(None, None)}
 
 
 async def test_the_engine_runs_on_another_thread_beside_a_running_loop(root, interpreter):

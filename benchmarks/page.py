@@ -1,0 +1,77 @@
+"""How report.html fares with ten times the rows, in headless Chromium: python -m benchmarks.page"""
+
+import random
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from benchmarks.rig import QUIET_CHROMIUM
+from curator.evaluation.page import write_page
+from curator.evaluation.summary import summarise
+from replay.jsonl import write_records
+from replay.records import FAILED, Branch, Message, Pair, Repair, Row, Step, Trajectory
+from replay.run import read_run
+from replay.utility import SEEDS
+
+SYSTEMS = 10
+
+
+def make_run(folder: Path, failures: int) -> None:
+    """Ten steps per trajectory and three per branch, each of about 600 characters of random words."""
+    rng = random.Random(0)
+    words = ["".join(rng.choices("etaoinshrdlu", k=5)) for _ in range(2000)]
+
+    def steps(count: int) -> list[Step]:
+        texts = (" ".join(rng.choices(words, k=100)) for _ in range(count))
+        return [Step(reply=text[:200], code="", output=text[200:]) for text in texts]
+
+    trajectories, branches, rows = [], [], []
+    for number in range(failures):
+        name, opening = f"s{number % 19}_{number}", [Message(role="user", content="")]
+        trajectories.append(
+            Trajectory(id=name, task_id=name, actor="a", messages=opening, steps=steps(10), verdict=FAILED)
+        )
+        hints = [" ".join(rng.choices(words, k=20)) for _ in range(SYSTEMS)]
+        shared = {"trajectory_id": name, "identity": "i"}
+        for hint in (None, *hints):
+            branches += [Branch(**shared, step_id=7, seed=s, hint=hint, steps=steps(3), verdict=FAILED) for s in SEEDS]
+        pairs = [Pair(seed=seed, hint=FAILED, base=FAILED) for seed in SEEDS]
+        shared |= {"actor": "a", "task_id": name, "num_steps": 10, "status": "ok", "pairs": pairs}
+        rows += [Row(**shared, system=str(n), repair=Repair(step_id=7, repair_hint=h)) for n, h in enumerate(hints)]
+    for name, records in (("trajectories", trajectories), ("branches", branches), ("rows", rows)):
+        write_records(folder / f"{name}.jsonl", records)
+
+
+def timed(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def measure(failures: int) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
+        make_run(folder := Path(name), failures)
+        with read_run(folder) as run:
+            writing = timed(lambda: write_page(run, summarise(run.rows)))
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET_CHROMIUM).new_page()
+        return {
+            "size, MB": (folder / "report.html").stat().st_size / 2**20,
+            "write, s": writing,
+            "load, s": timed(lambda: page.goto((folder / "report.html").as_uri())),
+            "filter, s": timed(lambda: page.fill("#search", "s1")),
+            "open a repair, s": timed(lambda: (page.click("#list summary"), page.wait_for_selector(".column"))),
+        }
+
+
+def main() -> None:
+    small, large = measure(50), measure(500)
+    for key in small:
+        print(f"{key:18} 500 rows {small[key]:6.2f}   5,000 rows {large[key]:6.2f}   {large[key] / small[key]:.1f}x")
+
+
+if __name__ == "__main__":
+    main()
