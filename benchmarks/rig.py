@@ -59,10 +59,12 @@ class ScriptedActor:
         return Reply(fenced(self.script(request)), tokens=10)
 
 
-def sloppy_solver(tasks: Sequence[StarterTask]) -> Callable[[dict[str, Any]], str]:
+def sloppy_solver(
+    tasks: Sequence[StarterTask], program: Callable[[StarterTask], list[str]] = solution
+) -> Callable[[dict[str, Any]], str]:
     """A chat model that depends on nothing but its request. As an actor it solves a starter task but for the last
     step, which it gets right under a fifth of the seeds, or most of them after a hint. As a curator it picks a step."""
-    solutions = {task.instruction: solution(task) for task in tasks}
+    solutions = {task.instruction: program(task) for task in tasks}
 
     def answer(request: dict[str, Any]) -> str:
         messages, rng = request["messages"], random.Random(request["seed"])

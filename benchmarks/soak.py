@@ -23,7 +23,8 @@ import orjson
 import psutil
 
 from benchmarks.rig import Raw, completion, leftovers, serve_chat, sloppy_solver, workers_under
-from curator.starter.tasks import starter_tasks
+from curator.starter.program import solution
+from curator.starter.tasks import StarterTask, starter_tasks
 
 FAILURES = (Raw(500), Raw(429, headers={"Retry-After": "1"}), Raw(0), Raw(200, "<html>"), completion(""))
 FLAT = 1.15
@@ -50,8 +51,10 @@ class Soak:
             size, doom = branches.stat().st_size, time.monotonic() + self.driver_seconds * self.rng.uniform(0.7, 1.3)
             while driver.poll() is None and not (self.disturbed and time.monotonic() > doom):
                 time.sleep(1)
-                with suppress(psutil.Error):
-                    if branches.stat().st_size > size:
+                # Only while branches finish: a kill each second would never let a warm parent start.
+                before, size = size, branches.stat().st_size
+                if size > before:
+                    with suppress(psutil.Error):
                         samples.append(self.tend(driver))
             if driver.poll() is None:
                 driver.kill()
@@ -82,6 +85,14 @@ class Soak:
         return sorted((self.folder / run / f"{name}.jsonl").read_bytes().splitlines())
 
 
+def program(task: StarterTask) -> list[str]:
+    """Short, but its output and verdict show a lost variable, a lost random state or a repeated write."""
+    login, *_, finish = solution(task)
+    write = 'made = apis.phone.create_alarm(access_token=token, time="01:00")["alarm_id"]\nprint(made, random.random())'
+    undo = f"apis.phone.delete_alarm(access_token=token, alarm_id=made)\nanswer = {task.answer(task.scenario.right)!r}"
+    return [login, write, undo, finish]
+
+
 def thirds(samples: list[dict[str, float]]) -> dict[str, list[float]]:
     third = max(1, len(samples) // 3)
     parts = samples[:third], samples[-third:]
@@ -89,8 +100,8 @@ def thirds(samples: list[dict[str, float]]) -> dict[str, list[float]]:
 
 
 def soak(folder: Path, branches: int, driver_seconds: float) -> dict[str, Any]:
-    tasks = [task for task in starter_tasks(0) if task.id.startswith(("alarms-01", "notes-01", "alarms-03"))]
-    rig, solver = Soak(folder, driver_seconds), sloppy_solver(tasks)
+    tasks = [task for task in starter_tasks(0) if task.id.startswith(("alarms-01", "alarms-02", "alarms-03"))]
+    rig, solver = Soak(folder, driver_seconds), sloppy_solver(tasks, program)
     (folder / "tmp").mkdir()
 
     def answer(request: dict[str, Any]) -> str | Raw:
@@ -102,15 +113,16 @@ def soak(folder: Path, branches: int, driver_seconds: float) -> dict[str, Any]:
 
     with serve_chat(answer) as url:
         # Four episodes in five fail, and each failure gives six branches.
-        episodes = int(1.06 * branches / (6 * 0.8 * len(tasks))) + 1
+        episodes = int(1.03 * branches / (6 * 0.8 * len(tasks))) + 1
         actor = ["--actor", "sloppy", "--actor-url", url, "--appworld-root", "starter"]
         ids = ",".join(task.id for task in tasks)
         if rig.start("collect", "--tasks", ids, "--episodes", episodes, "--out", folder / "calm", *actor).wait():
             raise SystemExit("curator collect failed")
         shutil.copytree(folder / "calm", folder / "rough")
-        calm = rig.repair("calm", url)
         rig.disturbed = True
         rough = rig.repair("rough", url)
+        rig.disturbed = False
+        calm = rig.repair("calm", url)
     return {
         "format": 1,
         "branches": len(rig.records("rough", "branches")),

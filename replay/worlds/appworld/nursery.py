@@ -48,7 +48,10 @@ class _Family:
             await self.leader.greet(PATIENCE)
         except Lost as error:
             self._errors.seek(0)
-            raise Lost(last_line(self._errors.read())) from error
+            said = self._errors.read()
+            raise Lost(
+                last_line(said) if said.strip() else "it was killed each time, perhaps for lack of memory"
+            ) from error
 
     async def fork(self) -> Process:
         self._forks = True
