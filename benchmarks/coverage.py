@@ -61,7 +61,7 @@ def coverage(trials: int, seed: int = 0) -> dict[str, dict[str, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=10_000)
+    parser.add_argument("--trials", type=int, default=2000)
     for name, shares in coverage(parser.parse_args().trials).items():
         print(f"{name:28} ours {shares['ours']:.1%}   percentile {shares['percentile']:.1%}")
 

@@ -75,12 +75,10 @@ async def measure(rounds: int, folder: Path) -> dict[str, dict[str, list[float]]
                         raise SystemExit(f"the engine and stock AppWorld disagree on {task.id}: {branch}")
 
                 checkpoint, start = await engine.open(task.id, steps[:PREFIX_STEPS]), time.perf_counter()
-                worlds = [await checkpoint.fork() for _ in range(6)]
+                for _ in range(6):
+                    await (await checkpoint.fork()).close()
                 seconds["branch_ready"]["engine"].append((time.perf_counter() - start) / 6)
-                # Neither side's time until ready includes closing a world. Let these end before stock's turn.
-                for world in (*worlds, checkpoint):
-                    await world.close()
-                await asyncio.sleep(0.5)
+                await checkpoint.close()
     # The first round warms both sides up.
     return {name: {side: times[1:] for side, times in sides.items()} for name, sides in seconds.items()}
 
