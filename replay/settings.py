@@ -97,7 +97,7 @@ class ActorSettings(ModelSettings):
 
 class EngineSettings(Settings):
     incidental: ClassVar[set[str]] = {
-        *("root", "python", "sandbox", "fork", "memo", "allow_test_hints"),
+        *("root", "python", "sandbox", "fork", "memo", "ray", "allow_test_hints"),
         *("world", "images", "visible", "disk_mb", "test_timeout"),  # Each kind of world names those that it heeds.
     }
     passed_on: ClassVar[set[str]] = {
@@ -117,6 +117,7 @@ class EngineSettings(Settings):
     sandbox: Literal["auto", "require", "off"] = "auto"
     fork: bool = sys.platform == "linux"
     memo: str = ""
+    ray: str = ""
     allow_test_hints: bool = False
 
     images: str = ""

@@ -46,6 +46,7 @@ class PlayFlags:
     appworld_root: Annotated[str | None, _flag("DIR", "Default: APPWORLD_ROOT, else 'starter'.")] = None
     appworld_python: Annotated[str | None, _flag("EXE", "A Python with AppWorld. Default: one in the cache.")] = None
     concurrency: Annotated[int | None, _flag("N", "Episodes that are live at once.")] = None
+    ray: Annotated[str | None, _flag("local|ADDRESS", "Spread the worlds over the nodes of a Ray cluster.")] = None
     step_timeout: Annotated[int | None, _flag("S", "Seconds that one step may run.")] = None
     max_turns: Annotated[int | None, _flag("N", "Steps that one episode may take.")] = None
     allow_test_hints: Annotated[
@@ -65,6 +66,7 @@ class PlayFlags:
             "engine.world": self.world,
             "engine.root": self.appworld_root,
             "engine.python": self.appworld_python,
+            "engine.ray": self.ray,
             "engine.step_timeout": self.step_timeout,
             "engine.allow_test_hints": self.allow_test_hints or None,
             "concurrency": self.concurrency,
