@@ -32,7 +32,7 @@ def import_paths(
     if task_id is not None and not valid_task_id(task_id):
         raise BadInput(f"{task_id!r} is not a task id, such as 82e2fac_1")
     if given.url:
-        from replay.endpoint import check_url
+        from replay.connection import check_url
 
         check_url(given.url)
     result, batch = Imported(), None
