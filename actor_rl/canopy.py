@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from actor_rl.advantages import group_advantages
 from actor_rl.journal import Metrics
 from actor_rl.loop import batch_of
-from actor_rl.policy_gradient import Experience, Learner
+from actor_rl.micro_batches import Experience
+from actor_rl.policy_gradient import Learning
 from actor_rl.recipe import ActorConfig
 from actor_rl.transcripts import Tokens, Transcript
 from replay.episode import derive_seed
@@ -35,7 +36,7 @@ def experiences(group: Sequence[Rollout], *, dense: bool = False) -> list[Experi
 
 
 class CanopyTrainer:
-    def __init__(self, config: ActorConfig, tiers: Mapping[str, int], referee: Referee, learner: Learner[Tokens]):
+    def __init__(self, config: ActorConfig, tiers: Mapping[str, int], referee: Referee, learner: Learning):
         """`tiers` has the difficulty of each training task. The referee's actor samples from the learner's policy."""
         self._config, self._tiers, self._referee, self._learner = config, tiers, referee, learner
         self._prompt = Prompt(config.actor.prompt)

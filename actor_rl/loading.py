@@ -2,7 +2,7 @@
 
 import torch
 import transformers
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from actor_rl.mounting import Rack
 from actor_rl.weights import Weights, explained
@@ -19,14 +19,27 @@ def load_model(weights: Weights, settings: ModelSettings) -> tuple[PreTrainedMod
     return rack.model, load_tokenizer(weights)
 
 
+def device_for(settings: ModelSettings) -> torch.device:
+    if settings.device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.device(settings.device)
+    except RuntimeError as error:
+        raise BadInput(f"{settings.device!r} is not a device, such as cpu or cuda:0") from error
+
+
+def context_length(weights: Weights, settings: ModelSettings) -> int:
+    """Needs no tensors."""
+    with explained(whole := weights.base or weights):
+        return int(settings.context_tokens or AutoConfig.from_pretrained(whole.folder).max_position_embeddings)
+
+
 def load_base(weights: Weights, settings: ModelSettings) -> PreTrainedModel:
     """The model itself, or the one under an adapter."""
     transformers.logging.disable_progress_bar()
     whole = weights.base or weights
     with explained(whole):
-        device = torch.device(
-            ("cuda" if torch.cuda.is_available() else "cpu") if settings.device == "auto" else settings.device
-        )
+        device = device_for(settings)
         # Half precision is slow on most CPUs. The size decides and not the device, which is no part of an identity.
         size = sum(file.stat().st_size for file in whole.fetch().glob("*.safetensors"))
         dtype = "float32" if settings.dtype == "auto" and size < _CPU_SIZED_BYTES else settings.dtype

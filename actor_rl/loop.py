@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import torch
 
 from actor_rl.journal import Metrics, open_journal
-from actor_rl.policy_gradient import Learner
+from actor_rl.policy_gradient import Learning
 from actor_rl.recipe import PolicyGradient
 from replay.episode import derive_seed
 from replay.errors import BadInput, Fatal
@@ -43,7 +43,7 @@ def batch_of(items: Sequence[T], size: int, seed: int, step: int) -> list[T]:
 async def run_steps(
     out: Path,
     settings: PolicyGradient,
-    learners: Mapping[str, Learner[Any]],
+    learners: Mapping[str, Learning],
     take_step: Callable[[int], Awaitable[Metrics]],
     save: Callable[[Path, int], None],
     progress: Progress,
@@ -92,7 +92,7 @@ def _store(path: Path, state: dict[str, Any]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _restore(path: Path, learners: Mapping[str, Learner[Any]], steps: int) -> list[Metrics]:
+def _restore(path: Path, learners: Mapping[str, Learning], steps: int) -> list[Metrics]:
     if not path.exists():
         return []
     try:

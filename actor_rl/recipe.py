@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from actor_rl.node import Node
 from replay.config import Config
 from replay.limits import MAX_STEPS
 from replay.settings import PlaySettings, Settings
@@ -22,7 +23,8 @@ class PolicyGradient(Settings):
     """What the actor's trainer and the curator's GRPO share."""
 
     incidental: ClassVar[set[str]] = {
-        *("steps", "micro_batch_tokens", "gradient_checkpointing", "checkpoint_steps", "keep_steps", "trackers")
+        *("steps", "micro_batch_tokens", "gradient_checkpointing", "checkpoint_steps", "keep_steps", "trackers"),
+        "max_logprob_gap",
     }
 
     steps: int = Field(default=90, gt=0)
@@ -38,6 +40,7 @@ class PolicyGradient(Settings):
 
     micro_batch_tokens: int = Field(default=4096, gt=0)
     gradient_checkpointing: bool = False
+    max_logprob_gap: float = Field(default=0.2, gt=0)
     checkpoint_steps: int = Field(default=1, gt=0)
     keep_steps: list[int] = []
     trackers: list[str] = []
@@ -78,3 +81,4 @@ class ActorConfig(PlaySettings):
     lora: Lora | None = None
     plan: Pilot = Pilot()
     eval: Examination = Examination()
+    node: Node = Node()

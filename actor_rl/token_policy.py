@@ -1,5 +1,6 @@
 """A language model as a policy over the tokens that it sampled."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,12 +15,19 @@ from actor_rl.transcripts import Tokens
 _CHUNK_LOGITS = 2**27
 
 
+def computes_in_bfloat16(device: torch.device) -> bool:
+    """Always on a GPU; elsewhere under `accelerate launch --mixed_precision bf16`."""
+    return device.type == "cuda" or os.environ.get("ACCELERATE_MIXED_PRECISION") == "bf16"
+
+
 @contextmanager
 def scoring(model: PreTrainedModel) -> Iterator[None]:
     """Layers are checkpointed only in training mode. Dropout, which that mode turns on, is zero: see `trainable`."""
     model.train(torch.is_grad_enabled())
     try:
-        with torch.autocast("cuda", torch.bfloat16, enabled=model.device.type == "cuda"):
+        # The cache would keep a second copy of every weight.
+        half, kind = computes_in_bfloat16(model.device), "cuda" if model.device.type == "cuda" else "cpu"
+        with torch.autocast(kind, torch.bfloat16, enabled=half, cache_enabled=False):
             yield
     finally:
         model.eval()

@@ -20,13 +20,23 @@ class Trainable:
     reference: Mount
     parameters: Sequence[torch.nn.Parameter]
     save: Callable[[Path], None]
+    publish: Callable[[Path], None]
+    """Saves them for a server, in the precision that they were loaded in."""
+    is_adapter: bool
 
 
 def every_weight(model: PreTrainedModel, settings: PolicyGradient) -> Trainable:
     reference = copy.deepcopy(model).requires_grad_(False)
     # In half precision an update of a few millionths is rounded away.
     _prepare(model.float(), settings)
-    return Trainable(whole(model), whole(reference), list(model.parameters()), model.save_pretrained)
+    dtype = reference.dtype
+
+    def publish(folder: Path) -> None:
+        state = {name: parameter.detach().to("cpu", dtype) for name, parameter in model.named_parameters()}
+        model.save_pretrained(folder, state_dict=state)
+
+    parameters = list(model.parameters())
+    return Trainable(whole(model), whole(reference), parameters, model.save_pretrained, publish, is_adapter=False)
 
 
 def one_adapter(rack: Rack, name: str, start: Weights, lora: Lora, settings: PolicyGradient) -> Trainable:
@@ -34,9 +44,8 @@ def one_adapter(rack: Rack, name: str, start: Weights, lora: Lora, settings: Pol
     live = rack.load(name, start) if start.base else rack.create(name, lora)
     reference = rack.load(name.upper(), start)  # Older PEFT would also save one whose name holds the other's.
     _prepare(rack.model, settings)
-    return Trainable(
-        live, reference, rack.parameters(name), partial(save_adapter, rack.model, name, start.base or start)
-    )
+    save = partial(save_adapter, rack.model, name, start.base or start)
+    return Trainable(live, reference, rack.parameters(name), save, save, is_adapter=True)
 
 
 def _prepare(model: PreTrainedModel, settings: PolicyGradient) -> None:

@@ -22,6 +22,10 @@ class Tokens:
     def length(self) -> int:
         return len(self.ids)
 
+    @property
+    def kind(self) -> None:
+        return None
+
 
 class Transcript:
     """One sequence while each prompt extends the last. A chat template that rewrites the history starts another."""

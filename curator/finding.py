@@ -30,7 +30,10 @@ class CuratorModel:
     def __init__(self, settings: CuratorSettings, role: Role | None, chosen: set[str]) -> None:
         """With `role`, it is only that part of a curator. `chosen` are the settings that are no defaults."""
         if settings.decoder and settings.url:
-            raise BadInput("a factorized curator runs in this process. Leave out its URL, or its decoder.")
+            raise BadInput(
+                "a chat endpoint cannot score a factorized curator's steps. Give a vLLM server as --curator-vllm, "
+                "or leave out the URL."
+            )
         self.settings, self._chosen = settings, chosen
         names: dict[Role, str] = {role or "joint": settings.name}
         if settings.decoder:
@@ -99,16 +102,22 @@ class CuratorModel:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Curator]:
-        if self.weights:
+        if not self.weights:
+            async with self.parts["joint"].open() as chat:
+                yield JointCurator(chat, self.settings)
+        elif self.settings.vllm:
+            from curator.loading import ServedParts, curator_of
+
+            async with next(iter(self.parts.values())).host() as host:
+                served = {role: await host.serve(own) for role, own in self.weights.items()}
+                yield curator_of(ServedParts(self.weights, served), self.weights, self.settings)
+        else:
             yield await asyncio.to_thread(self._load)
-            return
-        async with self.parts["joint"].open() as chat:
-            yield JointCurator(chat, self.settings)
 
     def _load(self) -> Curator:
-        from curator.loading import load_curator
+        from curator.loading import curator_of, load_parts
 
-        return load_curator(self.weights, self.settings)
+        return curator_of(load_parts(self.weights, self.settings), self.weights, self.settings)
 
 
 def find_curator(table: Table, role: Role | None = None, defaults: Table | None = None) -> CuratorModel:

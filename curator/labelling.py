@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from actor_rl.node import Node
 from curator.curators import Curator, CuratorSettings
 from curator.labels import EXAMPLES, MANIFEST, PREFERENCES, Example, Manifest, Preference
 from curator.repairing import System, failed_ids, propose_all, stored_proposals
@@ -31,6 +32,7 @@ class LabelConfig(PlaySettings):
     candidates: int = Field(default=4, gt=0, le=64)
     examples_per_failure: int = Field(default=1, gt=0)
     meaningful: float = Field(default=MEANINGFUL, ge=0)
+    node: Node = Node()
 
 
 @dataclass(frozen=True)

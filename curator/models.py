@@ -1,9 +1,10 @@
-"""From settings to a chat model, in this process or behind an endpoint."""
+"""From settings to a chat model, in this process, on vLLM or behind a chat endpoint."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TYPE_CHECKING
 
 from actor_rl.weights import Weights, find_folder, find_weights
 from curator.provenance import Provenance, read_provenance, weights_digest
@@ -13,6 +14,9 @@ from replay.files import portable_path
 from replay.prompts import Prompt
 from replay.protocols import Actor, Facts
 from replay.settings import ActorSettings, ModelSettings
+
+if TYPE_CHECKING:
+    from actor_rl.vllm.serving import Host
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +54,13 @@ class Model:
     def __init__(self, settings: ModelSettings, section: str, base: Weights | None = None) -> None:
         self.settings, self.prompt, self._section = settings, Prompt(settings.prompt), section
         self.weights: Weights | None = None
-        if settings.url:
-            from replay.endpoint import check_url
+        if settings.url and settings.vllm:
+            raise BadInput(f"{section}.url and {section}.vllm are both set. Unset one, as in --set {section}.url=")
+        if settings.url or settings.vllm:
+            from replay.connection import check_url
 
-            check_url(settings.url)
+            check_url(settings.url or settings.vllm)
+        if settings.url:
             if not settings.name:
                 raise BadInput(f"--{section}-url needs --{section}, the model's name on that server")
         else:
@@ -74,6 +81,14 @@ class Model:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Actor]:
+        if self.weights and self.settings.vllm:
+            from actor_rl.loading import load_tokenizer
+            from actor_rl.vllm.sampler import VllmSampler
+
+            async with self.host() as host:
+                served = await host.serve(self.weights)
+                yield VllmSampler(served, self.weights, load_tokenizer(self.weights), self.settings)
+            return
         if self.weights:
             yield await asyncio.to_thread(self._load, self.weights)
             return
@@ -84,6 +99,18 @@ class Model:
             yield endpoint
         finally:
             await endpoint.close()
+
+    def host(self) -> "AbstractAsyncContextManager[Host]":
+        """Its vLLM server, which may have been started on a model that this one was trained from."""
+        from actor_rl.vllm.serving import open_host
+
+        assert self.weights
+        ancestors: list[str] = []
+        known = read_provenance((self.weights.base or self.weights).folder)
+        while known and known.method and known.base and known.base not in ancestors:
+            ancestors.append(known.base)
+            known = read_provenance(known.base)
+        return open_host(self.weights, self.settings, ancestors)
 
     def _load(self, weights: Weights) -> Actor:
         from actor_rl.loading import load_model

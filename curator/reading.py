@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-from transformers import AutoConfig
-
-from actor_rl.loading import load_tokenizer
+from actor_rl.loading import context_length, load_tokenizer
 from actor_rl.samplers.chat import ChatFormat
-from actor_rl.weights import Weights, explained
+from actor_rl.weights import Weights
 from curator.curators import CuratorSettings
 from replay.records import Message
 
@@ -15,9 +13,8 @@ class Reader:
     def __init__(self, weights: Weights, settings: CuratorSettings) -> None:
         self.tokenizer = load_tokenizer(weights)
         self._format = ChatFormat(self.tokenizer, settings.thinking)
-        with explained(whole := weights.base or weights):
-            context = settings.context_tokens or AutoConfig.from_pretrained(whole.folder).max_position_embeddings
-        self._room: int = context - min(settings.turn_tokens, context // 4)
+        context = context_length(weights, settings)
+        self._room = context - min(settings.turn_tokens, context // 4)
 
     def fits(self, messages: Sequence[Message]) -> bool:
         """With room for the answer."""

@@ -1,6 +1,8 @@
 """The selector: a softmax over the log-probabilities of `{"step_id": i}` and the end token, for every legal step."""
 
 import asyncio
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,10 +11,12 @@ from transformers import PreTrainedModel
 
 from actor_rl.mounting import Mount
 from actor_rl.token_policy import scoring, token_logprobs
+from actor_rl.vllm.serving import Served
 from curator.reading import Reader
 from curator.rendering import Form
 from replay.errors import Fatal
 from replay.records import Trajectory
+from replay.scheduling import together
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class Choice:
     @property
     def length(self) -> int:
         return len(self.menu.prompt)
+
+    @property
+    def kind(self) -> Menu:
+        return self.menu
 
 
 def score_options(model: PreTrainedModel, menu: Menu) -> torch.Tensor:
@@ -58,9 +66,9 @@ def score_options(model: PreTrainedModel, menu: Menu) -> torch.Tensor:
     return torch.stack([own.sum() for own in logprobs.split([len(option) for option in menu.options])])
 
 
-class LocalSelector:
-    def __init__(self, mount: Mount, reader: Reader, form: Form) -> None:
-        self._mount, self._reader, self._form = mount, reader, form
+class MenuSelector(ABC):
+    def __init__(self, reader: Reader, form: Form) -> None:
+        self._reader, self._form = reader, form
 
     def menu(self, trajectory: Trajectory) -> Menu | None:
         steps = trajectory.steps
@@ -70,12 +78,43 @@ class LocalSelector:
 
     async def probabilities(self, trajectory: Trajectory) -> list[float] | None:
         menu = self.menu(trajectory)
-        return await asyncio.to_thread(self._softmax, menu) if menu else None
+        return (await self._score(menu)).double().softmax(0).tolist() if menu else None
 
-    def _softmax(self, menu: Menu) -> list[float]:
+    @abstractmethod
+    async def _score(self, menu: Menu) -> torch.Tensor:
+        """Each option's log-probability."""
+
+
+class ServedSelector(MenuSelector):
+    """A request for each stem of the options. `prompt_logprobs` would bypass the prefix cache for each option."""
+
+    def __init__(self, served: Served, reader: Reader, form: Form) -> None:
+        super().__init__(reader, form)
+        self._served = served
+
+    async def _score(self, menu: Menu) -> torch.Tensor:
+        following: defaultdict[tuple[int, ...], set[int]] = defaultdict(set)
+        for option in menu.options:
+            for end, token in enumerate(option):
+                following[option[:end]].add(token)
+        asked = (self._served.logprobs(menu.prompt + stem, sorted(tokens)) for stem, tokens in following.items())
+        # The first leaves the prompt in the cache for the others.
+        found = dict(zip(following, [await next(asked), *await together(asked)], strict=True))
+        return torch.tensor([sum(found[own[:end]][token] for end, token in enumerate(own)) for own in menu.options])
+
+
+class LocalSelector(MenuSelector):
+    def __init__(self, mount: Mount, reader: Reader, form: Form) -> None:
+        super().__init__(reader, form)
+        self._mount = mount
+
+    async def _score(self, menu: Menu) -> torch.Tensor:
+        return await asyncio.to_thread(self._in_one_pass, menu)
+
+    def _in_one_pass(self, menu: Menu) -> torch.Tensor:
         try:
             with torch.no_grad(), self._mount() as model:
-                return score_options(model, menu).double().softmax(0).tolist()
+                return score_options(model, menu)
         except torch.OutOfMemoryError as error:
             raise Fatal(f"the selector ran out of memory: {error} Lower curator.context_tokens.") from error
 

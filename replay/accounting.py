@@ -39,8 +39,9 @@ async def accounted(run: Run, meter: Meter) -> AsyncIterator[None]:
 @asynccontextmanager
 async def observed(run: Run, actor: Actor, settings: ModelSettings, meter: Meter) -> AsyncIterator[Actor]:
     """Notes in the run what keeps its seeds from being what they seem."""
+    served = settings.url or settings.vllm
     try:
-        async with _watched(run, actor, settings, meter) if settings.url else nullcontext(actor) as watched:
+        async with _watched(run, actor, settings, meter) if served else nullcontext(actor) as watched:
             yield watched
     finally:
         greedy = settings.temperature == 0 and "temperature" not in getattr(actor, "refused", ())
@@ -53,7 +54,7 @@ async def observed(run: Run, actor: Actor, settings: ModelSettings, meter: Meter
 async def _watched(run: Run, actor: Actor, settings: ModelSettings, meter: Meter) -> AsyncIterator[Actor]:
     """The first time that branches are played on a server, two of their requests are sent again at the end."""
     watch, branches = SeedWatch(actor), len(run.branches)
-    server, place = f"The server of {settings.name}", f"{settings.name} at {settings.url}"
+    server, place = f"The server of {settings.name}", f"{settings.name} at {settings.url or settings.vllm}"
     refused: set[str] = getattr(actor, "refused", set())
     try:
         yield watch

@@ -45,13 +45,15 @@ class ModelSettings(Settings):
     """A chat model: a hub id or folder, or with `url` a model of an OpenAI-compatible server."""
 
     incidental: ClassVar[set[str]] = {
-        *("name", "url", "api_key_env", "request_timeout", "retry_seconds"),
+        *("name", "url", "vllm", "api_key_env", "request_timeout", "retry_seconds"),
         *("device", "batch_size", "threads", "prompt"),
     }
     optional: ClassVar[set[str]] = {"stop"}
 
     name: str = ""
     url: str = ""
+    vllm: str = ""
+    """The URL of a vLLM server that runs the hub id or folder in this process's place."""
     revision: str = ""
     serving: str = ""
     prompt: str = ""

@@ -1,9 +1,11 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -194,3 +196,29 @@ def metrics():
         return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
     return read
+
+
+class Launcher:
+    """Two ranks that meet on loopback."""
+
+    def __init__(self):
+        with socket.create_server(("127.0.0.1", 0)) as taken:
+            self.port = str(taken.getsockname()[1])
+        self.common = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(bundled("")), "OMP_NUM_THREADS": "1"}
+
+    def environment(self, rank):
+        ranks = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": "2"}
+        return self.common | ranks | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": self.port}
+
+    def run(self, command):
+        """`command` is an `accelerate launch` line."""
+        program, launch, *rest = map(str, command)
+        whole = [Path(sys.executable).with_name(program), launch, "--main_process_port", self.port, *rest]
+        done = subprocess.run(whole, env=self.common, capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+        return done
+
+
+@pytest.fixture(scope="module")
+def launcher():
+    return Launcher()

@@ -2,32 +2,21 @@
 
 import asyncio
 import random
-from dataclasses import dataclass
 
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from actor_rl.mounting import Mount, whole
-from actor_rl.samplers.chat import ChatFormat
-from actor_rl.samplers.decoding import Generation, advance, shared_length
+from actor_rl.samplers.continuing import Sampled, TokenSampler, stop_tokens
+from actor_rl.samplers.decoding import Generation, advance
 from replay.errors import Fatal
-from replay.protocols import Reply, Request
-from replay.settings import ActorSettings, ModelSettings
+from replay.settings import ModelSettings
 
 _ROUND_TOKENS = 64
 _GATHER_SECONDS, _GATHER_TICKS = 0.02, 8
 
 
-@dataclass(frozen=True)
-class _Context:
-    """A conversation so far, as text, as the ids that were really read and sampled, and as their cache."""
-
-    text: str
-    ids: list[int]
-    cache: torch.Tensor | None
-
-
-class InProcessSampler:
+class InProcessSampler(TokenSampler):
     def __init__(
         self,
         model: PreTrainedModel,
@@ -36,52 +25,20 @@ class InProcessSampler:
         mount: Mount | None = None,
     ) -> None:
         """`mount` chooses among the adapters that `model` holds."""
-        self._mount, self._tokenizer, self._settings = mount or whole(model), tokenizer, settings
-        verbatim = isinstance(settings, ActorSettings) and settings.keep_thinking
-        self._format = ChatFormat(tokenizer, settings.thinking, verbatim=verbatim)
-        self._context = settings.context_tokens or model.config.max_position_embeddings
-        ends = model.generation_config.eos_token_id
-        self._stops = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        context = settings.context_tokens or model.config.max_position_embeddings
+        super().__init__(tokenizer, settings, context, stop_tokens(tokenizer, model.generation_config))
+        self._mount = mount or whole(model)
         self._queue: list[tuple[Generation, asyncio.Future[None]]] = []
         self._serving: asyncio.Task[None] | None = None
 
-    async def reply(self, request: Request) -> Reply | None:
-        text = self._format.render(request.messages)
-        prompt, cache = self._continue(text, request.previous.cache if request.previous else None)
-        room = min(request.max_tokens, self._context - len(prompt))
-        if room <= 0:
-            return None
-
-        generation = Generation(list(prompt), room, random.Random(request.seed), cache)
+    async def _sample(self, prompt: list[int], cache: torch.Tensor | None, room: int, seed: int) -> Sampled:
+        generation = Generation(list(prompt), room, random.Random(seed), cache)
         finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._queue.append((generation, finished))
         if self._serving is None or self._serving.done():
             self._serving = asyncio.create_task(self._serve())
         await finished
-
-        sampled = generation.ids[len(prompt) :]
-        context = _Context(text + self._decode(sampled), generation.ids, generation.cache)
-        said = self._decode(sampled[:-1] if sampled[-1] in self._stops else sampled)
-        return Reply(said, len(sampled), len(prompt), prompt, sampled, generation.logprobs, context)
-
-    def _decode(self, ids: list[int]) -> str:
-        text: str = self._tokenizer.decode(ids, clean_up_tokenization_spaces=False)
-        return text
-
-    def _encode(self, text: str) -> list[int]:
-        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        return ids
-
-    def _continue(self, text: str, context: object) -> tuple[list[int], torch.Tensor | None]:
-        """Append to the sampled ids, since text does not always tokenize back to them."""
-        if not isinstance(context, _Context) or context.cache is None:
-            return self._encode(text), None
-        if text.startswith(context.text):
-            return context.ids + self._encode(text[len(context.text) :]), context.cache
-        # The template rewrote the history, as Qwen's does to drop thinking. What comes before that is still good.
-        ids = self._encode(text)
-        shared = shared_length(ids[:-1], context.ids[:-1])
-        return ids, context.cache[:, :, :, :shared] if shared else None
+        return Sampled(generation.ids[len(prompt) :], generation.logprobs, generation.cache)
 
     async def _serve(self) -> None:
         """Decode in short rounds, so that a new request never waits for a long reply to end."""

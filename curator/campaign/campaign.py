@@ -252,7 +252,8 @@ class Campaign:
             raise BadInput(f"{self._source} builds its own actor, so it takes no other. Leave out its build table.")
         if config.canopy.get("actor", {}).get("url") and any(own.step for own in config.actors.values()):
             raise BadInput(
-                "an actor is trained in this process, not behind a server. Set actors.NAME.actor.url instead."
+                "an actor is trained from its weights, not behind a server's chat route. Set canopy.actor.vllm, "
+                "or actors.NAME.actor.url, instead."
             )
         if config.build is None and not config.sft.get("curator", {}).get("name"):
             raise BadInput(f"in {self._source}: give the curators' base as sft.curator.name, or a build table")

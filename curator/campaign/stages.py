@@ -20,7 +20,7 @@ from replay.settings import PlaySettings
 
 log = logging.getLogger(__name__)
 
-_INCIDENTAL = {"out", "engine", "concurrency", "token_budget", "actors", "min_coverage", "accept_coverage"}
+_INCIDENTAL = {"out", "engine", "concurrency", "token_budget", "actors", "min_coverage", "accept_coverage", "node"}
 _INCIDENTAL |= PolicyGradient.incidental - {"steps", "keep_steps"}
 
 

@@ -11,6 +11,7 @@ from typer import Exit, Option, Typer
 from actor_rl.journal import Metrics
 from actor_rl.recipe import ActorConfig
 from curator.cli.actor_views import print_plan, print_scores
+from curator.cli.launch import ShowLaunch, as_rank_zero, print_launches
 from curator.cli.options import ConfigFile, Json, PlayFlags, Seed, exit_if_quarantined, with_play_flags
 from curator.cli.terminal import note, print_json, progress_bars, say
 from curator.jobs.actor import examine_actor, plan_actor, train_actor
@@ -48,11 +49,14 @@ def train(
     tasks: Tasks = None,
     out: Folder = None,
     seed: Seed = None,
+    dry_run: ShowLaunch = False,
     as_json: Json = False,
 ) -> None:
     """Train the actor. It goes to final/, beside metrics.jsonl and curves.png."""
     table = flags.table(path, out=out and str(out), seed=seed, **{"train.tasks": tasks})
-    with progress_bars() as progress:
+    if dry_run:
+        return print_launches(validate(ActorConfig, table, str(path)), as_json)
+    with as_rank_zero(), progress_bars() as progress:
         lines = asyncio.run(train_actor(Job(table, str(path), progress)))
     final = Path(table["out"], "final")
     root = ["--appworld-root", flags.appworld_root] if flags.appworld_root else []

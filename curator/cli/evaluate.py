@@ -6,12 +6,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from curator.cli.launch import ShowLaunch, print_launches
 from curator.cli.options import ConfigFile, Json, Out, PlayFlags, exit_if_quarantined, with_play_flags
 from curator.cli.report import report_on
 from curator.cli.terminal import note, print_json, progress_bars, say
+from curator.evaluation.evaluation import EvalConfig
 from curator.evaluation.pool import freeze
 from curator.jobs.evaluation import evaluate_systems
 from curator.jobs.job import Job
+from replay.config import validate
 from replay.errors import BadInput, Fatal
 from replay.run import read_run
 
@@ -39,12 +42,15 @@ def evaluate(
     accept_coverage: Annotated[
         str | None, Option(metavar="REASON", help="Pass the coverage gate anyway. The report shows the reason.")
     ] = None,
+    dry_run: ShowLaunch = False,
     as_json: Json = False,
 ) -> None:
     """Evaluate systems on a frozen pool. With --actor, only that actor's part of it is played."""
     if accept_coverage is not None and not accept_coverage.strip():
         raise BadInput("--accept-coverage needs a reason, which is recorded with the run")
     table = flags.table(path, out=out and str(out), accept_coverage=accept_coverage)
+    if dry_run:
+        return print_launches(validate(EvalConfig, table, str(path)), as_json)
     with progress_bars() as progress:
         failure = asyncio.run(evaluate_systems(Job(table, str(path), progress)))
     with read_run(Path(table["out"])) as run:

@@ -16,6 +16,7 @@ from curator.cli import (
     doctor,
     evaluate,
     export,
+    gpu,
     importing,
     repair,
     report,
@@ -54,7 +55,7 @@ app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pre
 for command in (demo.demo, collect.collect, show.show, repair.replay, repair.repair, sweep.sweep, report.report):
     app.command()(command)
 app.command("import")(importing.import_logs)
-for command in (check.check, export.export, doctor.doctor, doctor.download):
+for command in (check.check, export.export, doctor.doctor, gpu.gpu, doctor.download):
     app.command()(command)
 app.command()(evaluate.pool)
 app.command("eval")(evaluate.evaluate)

@@ -28,6 +28,7 @@ OtherActor = Annotated[bool, Option("--other-actor", help="Replay imported episo
 CuratorName = Annotated[str | None, Option(metavar="NAME", help="An adapter or a chat model: folder or hub id.")]
 DecoderName = Annotated[str | None, Option(metavar="NAME", help="A decoder; --curator is then its selector.")]
 CuratorUrl = Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible server that has it.")]
+CuratorVllm = Annotated[str | None, Option(metavar="URL", help="A vLLM server that is to run the curator.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, such as actor.temperature=0.9.")
 ]
@@ -42,6 +43,7 @@ def _flag(metavar: str, text: str) -> Any:
 class PlayFlags:
     actor: Annotated[str | None, _flag("NAME", "A hub id or folder; with --actor-url, a model of that server.")] = None
     actor_url: Annotated[str | None, _flag("URL", "An OpenAI-compatible server. The key is OPENAI_API_KEY.")] = None
+    actor_vllm: Annotated[str | None, _flag("URL", "A vLLM server that is to run the hub id or folder.")] = None
     world: Annotated[str | None, _flag("KIND", "appworld, or swe for software-engineering tasks.")] = None
     appworld_root: Annotated[str | None, _flag("DIR", "Default: APPWORLD_ROOT, else 'starter'.")] = None
     appworld_python: Annotated[str | None, _flag("EXE", "A Python with AppWorld. Default: one in the cache.")] = None
@@ -62,6 +64,7 @@ class PlayFlags:
         flags = {
             "actor.name": self.actor,
             "actor.url": self.actor_url,
+            "actor.vllm": self.actor_vllm,
             "actor.max_turns": self.max_turns,
             "engine.world": self.world,
             "engine.root": self.appworld_root,

@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option, Typer
 from curator import manifest, provenance
 from curator.campaign.campaign import open_campaign
 from curator.campaign.release import release
+from curator.cli.launch import as_rank_zero
 from curator.cli.options import ConfigFile, Json, Out, PlayFlags, Seed, with_play_flags
 from curator.cli.report import print_summary
 from curator.cli.terminal import note, plain, print_json, progress_bars, say
@@ -41,7 +42,8 @@ def campaign(
     """Run every stage from the actors to the twelve adapters and their Dev tables, skipping what is up to date."""
     chosen = flags.table(None, out=out and str(out), seed=seed)
     actor = {"canopy": {"actor": chosen.pop("actor")}} if "actor" in chosen else {}
-    with progress_bars() as progress, open_campaign(merge(read_toml(path), chosen, actor), str(path), progress) as it:
+    table = merge(read_toml(path), chosen, actor)
+    with as_rank_zero(), progress_bars() as progress, open_campaign(table, str(path), progress) as it:
         if stage and stage not in it.goals:
             raise BadInput(f"there is no stage {stage!r}. The stages are: {', '.join(it.goals)}")
         for name in [stage] if stage else it.goals:

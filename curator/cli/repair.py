@@ -11,6 +11,7 @@ from curator.cli.options import (
     Budget,
     CuratorName,
     CuratorUrl,
+    CuratorVllm,
     DecoderName,
     DryRun,
     Json,
@@ -122,6 +123,7 @@ def repair(
     curator: CuratorName = None,
     decoder: DecoderName = None,
     curator_url: CuratorUrl = None,
+    curator_vllm: CuratorVllm = None,
     system: SystemName = None,
     candidates: Annotated[
         int, Option(metavar="K", min=1, max=64, help="Propose K repairs, and let replay choose.")
@@ -140,6 +142,7 @@ def repair(
     """Have a curator propose a repair for each failure, and replay it."""
     require_run(folder)
     names = {"curator.name": curator, "curator.decoder": decoder, "curator.url": curator_url}
+    names["curator.vllm"] = curator_vllm
     chosen = flags.table(config, **names, token_budget=token_budget)
     job = _Job(chosen, system, candidates, Selection(which or (), limit), other_actor, as_json)
     if dry_run:

@@ -8,11 +8,23 @@ from typer import Option, Typer
 
 from curator.cli import actor, release
 from curator.cli.actor import report_training
-from curator.cli.options import ConfigFile, Json, Out, Overrides, PlayFlags, Seed, exit_if_quarantined, with_play_flags
+from curator.cli.launch import ShowLaunch, as_rank_zero, print_launches
+from curator.cli.options import (
+    ConfigFile,
+    CuratorVllm,
+    Json,
+    Out,
+    Overrides,
+    PlayFlags,
+    Seed,
+    exit_if_quarantined,
+    with_play_flags,
+)
 from curator.cli.terminal import print_json, progress_bars, say
 from curator.jobs.curators import label_failures, train_by_grpo
 from curator.jobs.job import Job
-from curator.training.recipes import DpoConfig, SftConfig
+from curator.labelling import LabelConfig
+from curator.training.recipes import DpoConfig, GrpoConfig, SftConfig
 from replay.config import Table, merge, nest, parse_overrides, read_toml, validate
 
 commands = Typer()
@@ -32,10 +44,13 @@ def label(
     teacher_url: Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible server that has it.")] = None,
     out: Out = None,
     seed: Seed = None,
+    dry_run: ShowLaunch = False,
     as_json: Json = False,
 ) -> None:
     """Have a teacher propose repairs for failed training episodes, and replay them into SFT and DPO data."""
     table = flags.table(path, out=out and str(out), seed=seed, **{"teacher.name": teacher, "teacher.url": teacher_url})
+    if dry_run:
+        return print_launches(validate(LabelConfig, table, str(path)), as_json)
     with progress_bars() as progress:
         manifest, faults = asyncio.run(label_failures(Job(table, str(path), progress)))
     if as_json:
@@ -48,34 +63,58 @@ def label(
 
 @_train.command()
 def sft(
-    path: ConfigFile, out: Out = None, seed: Seed = None, overrides: Overrides = None, as_json: Json = False
+    path: ConfigFile,
+    out: Out = None,
+    seed: Seed = None,
+    overrides: Overrides = None,
+    dry_run: ShowLaunch = False,
+    as_json: Json = False,
 ) -> None:
     """Train a new LoRA, as a joint curator, a selector or a decoder, on repairs that helped."""
     config = validate(SftConfig, _table(path, out, seed, overrides), str(path))
+    if dry_run:
+        return print_launches(config, as_json)
     from curator.training.offline import train_sft
 
-    with progress_bars() as progress:
+    with as_rank_zero(), progress_bars() as progress:
         _print_adapter(train_sft(config, progress), config.role, as_json)
 
 
 @_train.command()
 def dpo(
-    path: ConfigFile, out: Out = None, seed: Seed = None, overrides: Overrides = None, as_json: Json = False
+    path: ConfigFile,
+    out: Out = None,
+    seed: Seed = None,
+    overrides: Overrides = None,
+    dry_run: ShowLaunch = False,
+    as_json: Json = False,
 ) -> None:
     """Train a joint curator or a decoder further, on repairs that helped against those that did not."""
     config = validate(DpoConfig, _table(path, out, seed, overrides), str(path))
+    if dry_run:
+        return print_launches(config, as_json)
     from curator.training.offline import train_dpo
 
-    with progress_bars() as progress:
+    with as_rank_zero(), progress_bars() as progress:
         _print_adapter(train_dpo(config, progress), config.role, as_json)
 
 
 @_train.command()
 @with_play_flags
-def grpo(flags: PlayFlags, path: ConfigFile, out: Out = None, seed: Seed = None, as_json: Json = False) -> None:
+def grpo(
+    flags: PlayFlags,
+    path: ConfigFile,
+    curator_vllm: CuratorVllm = None,
+    out: Out = None,
+    seed: Seed = None,
+    dry_run: ShowLaunch = False,
+    as_json: Json = False,
+) -> None:
     """Train a joint or a factorized curator further, with live replay utility as the reward."""
-    table = flags.table(path, out=out and str(out), seed=seed)
-    with progress_bars() as progress:
+    table = flags.table(path, out=out and str(out), seed=seed, **{"curator.vllm": curator_vllm})
+    if dry_run:
+        return print_launches(validate(GrpoConfig, table, str(path)), as_json)
+    with as_rank_zero(), progress_bars() as progress:
         lines = asyncio.run(train_by_grpo(Job(table, str(path), progress)))
     final = Path(table["out"], "final")
     report_training(final, lines, f"Use it with: curator repair RUN --curator {final}", as_json)

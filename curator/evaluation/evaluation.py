@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
+from actor_rl.node import Node
 from curator.curators import CuratorSettings
 from curator.evaluation.controls import GENERIC_HINT, KINDS, SWAPPED, Controls, control_name
 from curator.evaluation.gates import check_held_out, thin_coverage
@@ -50,6 +51,7 @@ class EvalConfig(PlaySettings):
     seeds: Seeds = SEEDS
     min_coverage: float = Field(default=0.95, ge=0.5, le=1)
     accept_coverage: str = ""
+    node: Node = Node()
 
 
 @dataclass(frozen=True)

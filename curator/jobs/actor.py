@@ -9,6 +9,7 @@ from curator.evaluation.actors import Figures, completion_scores, passes_of, pla
 from curator.jobs.assembly import STARTER_NOTE, Stage, resolve
 from curator.jobs.exporting import export_runs
 from curator.jobs.job import Job
+from curator.models import Model
 from curator.training.folder import reserve
 from replay.config import Table, merge, validate
 from replay.errors import BadInput
@@ -27,12 +28,16 @@ async def plan_actor(job: Job) -> tuple[Figures, list[Trajectory]]:
 
 async def train_actor(job: Job) -> list[Metrics]:
     config, stage, tiers = _for_training(job)
-    if config.actor.url:
-        raise BadInput("an actor is trained in this process, not behind a server. Give --actor a folder or a hub id.")
+    if not isinstance(model := stage.actor, Model) or config.actor.url:
+        raise BadInput(
+            "an actor is trained from its weights, not behind a server's chat route. Give --actor a folder or a hub "
+            "id, and a vLLM server that is to sample it as --actor-vllm."
+        )
     async with job.engine_of(stage) as engine:
         from curator.training.actor import run_canopy
 
-        return await run_canopy(config, engine, tiers, set(map(stage.tasks.scenario, tiers)), stage.facts, job.progress)
+        scenarios = set(map(stage.tasks.scenario, tiers))
+        return await run_canopy(config, model, engine, tiers, scenarios, stage.facts, job.progress)
 
 
 async def examine_actor(job: Job, *, export: bool = False) -> tuple[Figures, list[Trajectory]]:

@@ -1,21 +1,21 @@
 """`curator actor train`: CANOPY, from an actor's weights to a folder with provenance."""
 
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
-
-import torch
 
 from actor_rl.canopy import CanopyTrainer
 from actor_rl.journal import Metrics, check_trackers
-from actor_rl.loading import load_base, load_tokenizer
+from actor_rl.loading import load_tokenizer
 from actor_rl.loop import CHECKPOINT, run_steps
-from actor_rl.mounting import Rack
-from actor_rl.policy_gradient import Learner
-from actor_rl.recipe import ActorConfig, Lora
+from actor_rl.recipe import ActorConfig
 from actor_rl.samplers.in_process import InProcessSampler
+from actor_rl.team import Blueprint, Member, assemble
 from actor_rl.token_policy import TokenPolicy
-from actor_rl.trainable import every_weight, one_adapter
-from actor_rl.weights import find_weights
+from actor_rl.vllm.publishing import open_publisher
+from actor_rl.vllm.sampler import VllmSampler
+from curator.models import Model
 from curator.provenance import Provenance, read_provenance, weights_digest
 from curator.training.folder import replacing, training_folder
 from replay.errors import BadInput
@@ -29,29 +29,37 @@ _TRAINED_FOR = {"prompt", "thinking", "keep_thinking", "output_chars", "max_turn
 
 
 async def run_canopy(
-    config: ActorConfig, engine: Engine, tiers: Mapping[str, int], scenarios: set[str], facts: Facts, progress: Progress
+    config: ActorConfig,
+    model: Model,
+    engine: Engine,
+    tiers: Mapping[str, int],
+    scenarios: set[str],
+    facts: Facts,
+    progress: Progress,
 ) -> list[Metrics]:
-    """`config.actor` samples as in training. `facts` is its identity with the tasks, whose `tiers` are given."""
-    out, train, start = Path(config.out), config.train, find_weights(config.actor.name, config.actor.revision)
+    """`model` is `config.actor`, which samples as in training. `facts` is its identity with the tasks in `tiers`."""
+    out, train, start = Path(config.out), config.train, model.weights
+    assert start
     if start.base and config.lora:
         raise BadInput(f"{start.name} is an adapter, and is trained further as it is. Leave out the lora table.")
     check_trackers(train.trackers)
     chosen = config.model_dump(mode="json", include={"seed", "lora"}) | train.facts("train")
     origin, base, tasks = read_provenance(start.folder), start.base or start, digest(sorted(tiers))
 
-    with training_folder(out, chosen | facts | {"the list of tasks": tasks}, CHECKPOINT):
-        model, tokenizer = load_base(start, config.actor), load_tokenizer(start)
-        torch.manual_seed(config.seed)
-        adapted = bool(config.lora or start.base)
-        trainable = (
-            one_adapter(Rack(model), "actor", start, config.lora or Lora(), train)
-            if adapted
-            else every_weight(model, train)
+    async with AsyncExitStack() as stack:
+        host = await stack.enter_async_context(model.host()) if config.actor.vllm else None
+        stack.enter_context(training_folder(out, chosen | facts | {"the list of tasks": tasks}, CHECKPOINT))
+        member, tokenizer = Member(start, partial(TokenPolicy, temperature=train.temperature)), load_tokenizer(start)
+        team = stack.enter_context(
+            assemble(Blueprint({"actor": member}, config.actor, train, config.lora, config.seed))
         )
-        learner = Learner(
-            TokenPolicy(trainable.live, trainable.reference, train.temperature), trainable.parameters, train
+        trainable = team.trainables["actor"]
+        publisher = await stack.enter_async_context(open_publisher(host, team.trainables, out)) if host else None
+        sampler = (
+            VllmSampler(publisher.served["actor"], start, tokenizer, config.actor)
+            if publisher
+            else InProcessSampler(team.model, tokenizer, config.actor, trainable.live)
         )
-        referee = Referee(engine, InProcessSampler(model, tokenizer, config.actor, trainable.live), config)
 
         def save(folder: Path, steps: int) -> None:
             with replacing(folder) as draft:
@@ -73,5 +81,6 @@ async def run_canopy(
                     settings=config.actor.model_dump(include=_TRAINED_FOR),
                 ).save(draft)
 
-        trainer = CanopyTrainer(config, tiers, referee, learner)
-        return await run_steps(out, train, {"actor": learner}, trainer.step, save, progress)
+        trainer = CanopyTrainer(config, tiers, Referee(engine, sampler, config), team.learners["actor"])
+        step = publisher.before(trainer.step) if publisher else trainer.step
+        return await run_steps(out, train, team.learners, step, save, progress)

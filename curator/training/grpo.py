@@ -4,25 +4,25 @@ import asyncio
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from actor_rl.journal import Metrics
-from actor_rl.loading import load_base
 from actor_rl.loop import batch_of, run_steps
-from actor_rl.mounting import Rack
-from actor_rl.policy_gradient import Experience, Learner
-from actor_rl.recipe import Lora
+from actor_rl.micro_batches import Experience
+from actor_rl.team import Blueprint, Member, Team, assemble
 from actor_rl.token_policy import TokenPolicy
-from actor_rl.trainable import one_adapter
 from actor_rl.transcripts import Tokens
-from curator.curators import draw_step
-from curator.loading import local_writer
+from actor_rl.vllm.publishing import open_publisher
+from curator.curators import CuratorSettings, draw_step
+from curator.loading import LocalParts, Parts, ServedParts, writer_of
 from curator.reading import Reader
 from curator.rendering import Role
 from curator.rewards import Appraiser, factorized_advantages, gated_advantages, holds_benefit, training_seeds
-from curator.selecting import Choice, LocalSelector, SelectorPolicy
+from curator.selecting import Choice, SelectorPolicy
 from curator.training.folder import replacing
 from curator.training.lineage import Lineage
 from curator.training.recipes import GrpoConfig
@@ -54,30 +54,21 @@ class _Group:
 
 
 class GrpoTrainer:
-    def __init__(self, config: GrpoConfig, lineage: Lineage, failures: Sequence[Failure]) -> None:
+    def __init__(
+        self, config: GrpoConfig, lineage: Lineage, failures: Sequence[Failure], team: Team, parts: Parts
+    ) -> None:
         self._config, self._lineage, self._failures = config, lineage, failures
-        train, parts = config.train, lineage.start.weights
+        train, settings, starts = config.train, _sampling(config, lineage), lineage.start.weights
         self._gate = train.meaningful if train.gate else None
-        settings = lineage.start.settings.model_copy(
-            update={"temperature": train.temperature, "top_p": 1.0, "top_k": 0}
-        )
-        self._writing: Role = "joint" if "joint" in parts else "decoder"
-        rack, self._reader = Rack(load_base(parts[self._writing], settings)), Reader(parts[self._writing], settings)
-        self._trainables = {
-            role: one_adapter(rack, f"as_{role}", start, Lora(), train) for role, start in parts.items()
-        }
-
-        self._writers = asyncio.Semaphore(settings.batch_size)
-
-        self.learners: dict[str, Learner[Any]] = {}
-        for role, own in self._trainables.items():
-            if role == "selector":
-                self._selector = LocalSelector(own.live, self._reader, settings.form(role, self._reader.fits))
-                self.learners[role] = Learner(SelectorPolicy(own.live, own.reference), own.parameters, train)
-            else:
-                self._writer = local_writer(role, rack.model, own.live, self._reader, settings)
-                policy = TokenPolicy(own.live, own.reference, train.temperature)
-                self.learners[role] = Learner(policy, own.parameters, train)
+        self._writing: Role = "joint" if "joint" in starts else "decoder"
+        self._reader = Reader(starts[self._writing], settings)
+        self._trainables = {role: team.trainables[_member(role)] for role in starts}
+        self.learners = {str(role): team.learners[_member(role)] for role in starts}
+        self._writer = writer_of(parts, self._writing, self._reader, settings)
+        # In this process, each reply holds a KV cache. A server has its own limit.
+        self._writers = asyncio.Semaphore(config.concurrency if settings.vllm else settings.batch_size)
+        if "selector" in starts:
+            self._selector = parts.selector(self._reader, settings)
 
     async def step(self, step: int) -> Metrics:
         batch = batch_of(self._failures, self._config.train.failures_per_step, self._config.seed, step)
@@ -151,5 +142,30 @@ async def train_grpo(
     config: GrpoConfig, lineage: Lineage, failures: Sequence[Failure], progress: Progress
 ) -> list[Metrics]:
     """Into a folder that `training_folder` has accepted."""
-    trainer = GrpoTrainer(config, lineage, failures)
-    return await run_steps(Path(config.out), config.train, trainer.learners, trainer.step, trainer.save, progress)
+    out, train, starts = Path(config.out), config.train, lineage.start.weights
+    settings, writing = _sampling(config, lineage), partial(TokenPolicy, temperature=train.temperature)
+    members = {
+        _member(role): Member(own, SelectorPolicy if role == "selector" else writing) for role, own in starts.items()
+    }
+    async with AsyncExitStack() as stack:
+        first = next(iter(lineage.start.parts.values()))
+        host = await stack.enter_async_context(first.host()) if settings.vllm else None
+        team = stack.enter_context(assemble(Blueprint(members, settings, train)))
+        publisher = await stack.enter_async_context(open_publisher(host, team.trainables, out)) if host else None
+        parts = (
+            ServedParts(starts, {role: publisher.served[_member(role)] for role in starts})
+            if publisher
+            else LocalParts(team.model, {role: team.trainables[_member(role)].live for role in starts})
+        )
+        trainer = GrpoTrainer(config, lineage, failures, team, parts)
+        step = publisher.before(trainer.step) if publisher else trainer.step
+        return await run_steps(out, train, trainer.learners, step, trainer.save, progress)
+
+
+def _member(role: Role) -> str:
+    """PEFT would take the bare name of a role, such as "decoder", for that of a module."""
+    return f"as_{role}"
+
+
+def _sampling(config: GrpoConfig, lineage: Lineage) -> CuratorSettings:
+    return lineage.start.settings.model_copy(update={"temperature": config.train.temperature, "top_p": 1.0, "top_k": 0})

@@ -33,7 +33,10 @@ class Lineage:
 
     def __post_init__(self) -> None:
         if self.start.settings.url:
-            raise BadInput("a curator is trained in this process, not behind a server. Leave out curator.url.")
+            raise BadInput(
+                "a curator is trained from its weights, not behind a server's chat route. Leave out curator.url; "
+                "GRPO samples on the vLLM server in curator.vllm."
+            )
         for part in self.start.parts.values():
             if part.is_adapter == (self.method == "sft"):
                 wanted = "a base model" if self.method == "sft" else "an adapter, such as the one that SFT made"

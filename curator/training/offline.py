@@ -2,25 +2,22 @@
 
 import json
 import logging
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from datasets import Dataset, disable_progress_bars
-from peft import PeftModel
-from transformers import PrinterCallback, TrainerCallback, TrainingArguments, set_seed
+from transformers import TrainerCallback
 
 from actor_rl.journal import Journal, check_trackers, open_journal
-from actor_rl.loading import load_base
-from actor_rl.mounting import lora_config, save_adapter
-from actor_rl.weights import explained
+from actor_rl.mounting import save_adapter
+from actor_rl.ranks import current_ranks
 from curator.finding import find_curator
 from curator.labels import Example, Preference, find_labels
 from curator.reading import Reader
 from curator.rendering import Form
+from curator.training.fitting import Fitting, split_batch
 from curator.training.folder import replacing, training_folder
 from curator.training.lineage import Lineage
 from curator.training.recipes import DpoConfig, SftConfig
@@ -30,7 +27,7 @@ from replay.records import Repair
 
 log = logging.getLogger(__name__)
 
-_INCIDENTAL = {"out", "labels", "system", "curator", "checkpoint_steps", "trackers"}
+_INCIDENTAL = {"out", "labels", "system", "curator", "checkpoint_steps", "trackers", "gradient_checkpointing", "node"}
 
 
 def train_sft(config: SftConfig, progress: Progress) -> Path:
@@ -43,13 +40,7 @@ def train_sft(config: SftConfig, progress: Progress) -> Path:
     lineage = Lineage(
         "sft", start, labels, arguments, config.system or f"{kind} SFT", f"{kind} zero-shot", len(examples)
     )
-
-    def build(model: Any, common: dict[str, Any], **data: Any) -> Any:
-        from trl import SFTConfig, SFTTrainer
-
-        return SFTTrainer(model, args=SFTConfig(**common), peft_config=lora_config(model, config.lora), **data)
-
-    return _train(config, lineage, examples, build, progress)
+    return _train(config, lineage, examples, progress)
 
 
 def train_dpo(config: DpoConfig, progress: Progress) -> Path:
@@ -61,52 +52,35 @@ def train_dpo(config: DpoConfig, progress: Progress) -> Path:
     start = find_curator(config.curator.model_dump(exclude_unset=True), config.role)
     system = config.system or ("Joint DPO" if config.role == "joint" else f"{start.system} + DPO decoder")
     lineage = Lineage("dpo", start, labels, config.model_dump(exclude=_INCIDENTAL), system, start.system, len(pairs))
-
-    def build(model: Any, common: dict[str, Any], **data: Any) -> Any:
-        from trl import DPOConfig, DPOTrainer
-
-        with explained(parent := start.weights[config.role]):
-            model = PeftModel.from_pretrained(model, parent.fetch(), is_trainable=True)
-        # At each checkpoint PEFT would ask the hub for a base that is no path from here, such as adapters/base.
-        model.peft_config["default"].base_model_name_or_path = model.get_base_model().name_or_path
-        losses = {"sigmoid": 1.0} | ({"sft": config.sft_weight} if config.sft_weight else {})
-        arguments = DPOConfig(**common, beta=config.beta, loss_type=list(losses), loss_weights=list(losses.values()))
-        return DPOTrainer(model, args=arguments, **data)
-
-    return _train(config, lineage, list(pairs), build, progress)
+    return _train(config, lineage, list(pairs), progress)
 
 
-def _train(
-    config: SftConfig | DpoConfig,
-    lineage: Lineage,
-    examples: list[Example],
-    build: Callable[..., Any],
-    progress: Progress,
-) -> Path:
+def _train(config: SftConfig | DpoConfig, lineage: Lineage, examples: list[Example], progress: Progress) -> Path:
     if lineage.start.settings.decoder:
         raise BadInput("SFT and DPO train one adapter at a time. Leave out curator.decoder, and choose a role.")
     check_trackers(config.trackers)
+    split_batch(config, (ranks := current_ranks()).size)
+    if ranks.sharded:
+        log.warning("SFT and DPO keep the whole base on every rank, as under DDP. Only policy gradients are sharded.")
     out, settings, start = Path(config.out), lineage.start.settings, lineage.start.weights[config.role]
     with training_folder(out, lineage.facts, "checkpoints/*"):
-        model, reader = load_base(start, settings), Reader(start, settings)
+        reader = Reader(start, settings)
         form = settings.form(config.role, reader.fits)
         options = {"chat_template_kwargs": {"enable_thinking": bool(settings.thinking)}}
-        rows = Dataset.from_list([row | options for example in examples if (row := _row(example, form))])
-        if not len(rows):
+        rows = [row | options for example in examples if (row := _row(example, form))]
+        if not rows:
             raise BadInput(
                 "no example fits the model's context, even with its outputs cut. See curator.context_tokens."
             )
         if len(rows) < len(examples):
             log.warning("%d example(s) do not fit the model's context, and are left out.", len(examples) - len(rows))
 
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        disable_progress_bars()
-        set_seed(config.seed)  # The adapter is initialised before the trainer seeds anything.
-        trainer = build(model, _arguments(config, model), train_dataset=rows, processing_class=reader.tokenizer)
-        trainer.remove_callback(PrinterCallback)
+        fitting = Fitting(config, start, settings, rows, _latest_checkpoint(out / "checkpoints"))
+        ranks.tell(fitting.assist)
+        trainer = fitting.trainer(ranks)
         with open_journal(out, config.trackers) as journal:
             trainer.add_callback(_Reporter(journal, progress))
-            trainer.train(resume_from_checkpoint=_latest_checkpoint(out / "checkpoints"))
+            trainer.train(resume_from_checkpoint=fitting.checkpoint)
             journal.draw()
         with replacing(out / "final") as draft:
             save = partial(save_adapter, trainer.model, "default", start.base or start)
@@ -126,32 +100,6 @@ def _row(example: Example, form: Form) -> dict[str, Any] | None:
     if isinstance(example, Preference):
         return {"prompt": prompt, "chosen": said(example.repair), "rejected": said(example.rejected)}
     return {"prompt": prompt, "completion": said(example.repair)}
-
-
-def _arguments(config: SftConfig | DpoConfig, model: Any) -> dict[str, Any]:
-    on_cpu = model.device.type == "cpu"
-    # Transformers renamed it within the range of versions that we support.
-    renamed = "activation_checkpointing" in TrainingArguments.__dataclass_fields__
-    checkpointing = "activation_checkpointing" if renamed else "gradient_checkpointing"
-    return {
-        "output_dir": str(Path(config.out) / "checkpoints"),
-        "num_train_epochs": config.epochs,
-        "learning_rate": config.learning_rate,
-        "weight_decay": config.weight_decay,
-        "warmup_steps": 0.05,
-        "per_device_train_batch_size": config.batch_size,
-        "gradient_accumulation_steps": config.accumulation,
-        "max_length": None,
-        "seed": config.seed,
-        "use_cpu": on_cpu,
-        "bf16": not on_cpu,
-        checkpointing: not on_cpu,
-        "logging_steps": 1,
-        "save_steps": config.checkpoint_steps,
-        "save_total_limit": 2,
-        "report_to": "none",
-        "disable_tqdm": True,
-    }
 
 
 def _latest_checkpoint(folder: Path) -> str | None:

@@ -1,9 +1,10 @@
 """The settings of the three ways to train a curator."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from actor_rl.node import Node
 from actor_rl.recipe import Lora, PolicyGradient
 from curator.curators import CuratorSettings
 from curator.rendering import Role
@@ -23,8 +24,11 @@ class Offline(Config):
     weight_decay: float = Field(default=0.0, ge=0)
     batch_size: int = Field(default=8, gt=0)
     accumulation: int = Field(default=1, gt=0)
+    gradient_checkpointing: bool | None = None
+    """By default, on a GPU."""
     checkpoint_steps: int = Field(default=100, gt=0)
     trackers: list[str] = []
+    node: Node = Node()
 
 
 class SftConfig(Offline):
@@ -65,3 +69,22 @@ class GrpoConfig(PlaySettings):
     curator: CuratorSettings
     actors: dict[str, ActorSettings] = Field(default_factory=dict)
     train: Grpo = Grpo()
+    node: Node = Node()
+
+
+class Shape(Config):
+    """Of the model that `curator gpu` trains. The defaults are Qwen3-8B's."""
+
+    vocab_size: int = Field(default=151_936, ge=32)
+    hidden_size: int = Field(default=4096, gt=0)
+    intermediate_size: int = Field(default=12_288, gt=0)
+    num_hidden_layers: int = Field(default=36, gt=0)
+    num_attention_heads: int = Field(default=32, gt=0)
+    num_key_value_heads: int = Field(default=8, gt=0)
+    head_dim: int = Field(default=128, gt=0, multiple_of=2)
+
+    @model_validator(mode="after")
+    def _grouped(self) -> Self:
+        if self.num_attention_heads % self.num_key_value_heads or self.hidden_size % self.num_attention_heads:
+            raise ValueError("num_attention_heads must divide hidden_size, and be a multiple of num_key_value_heads")
+        return self

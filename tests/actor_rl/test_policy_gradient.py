@@ -8,8 +8,9 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from transformers import Qwen3Config, Qwen3ForCausalLM
 
 from actor_rl import token_policy
+from actor_rl.micro_batches import Experience
 from actor_rl.mounting import Rack
-from actor_rl.policy_gradient import Experience, Learner, k3
+from actor_rl.policy_gradient import Learner, k3
 from actor_rl.recipe import Lora, PolicyGradient
 from actor_rl.token_policy import TokenPolicy
 from actor_rl.trainable import every_weight, one_adapter

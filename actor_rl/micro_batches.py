@@ -1,0 +1,98 @@
+"""A batch as micro-batches, with each action weighed against the whole batch; and those dealt out among ranks."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from actor_rl.recipe import PolicyGradient
+
+
+class Sample(Hashable, Protocol):
+    """Some actions of a policy, with what it saw. Equal samples are computed once."""
+
+    @property
+    def length(self) -> int:
+        """The tokens that scoring it takes."""
+
+    @property
+    def kind(self) -> Hashable:
+        """Samples of one kind are scored in one pass through the model."""
+
+    @property
+    def actions(self) -> Sequence[int]: ...
+
+    @property
+    def logprobs(self) -> Sequence[float]:
+        """The sampler's own, one per action."""
+
+
+S = TypeVar("S", bound=Sample)
+
+
+@dataclass(frozen=True)
+class Experience(Generic[S]):
+    """An episode, and how much better it did than its group."""
+
+    parts: Sequence[S]
+    advantage: float
+
+
+@dataclass(frozen=True)
+class Weighed(Generic[S]):
+    sample: S
+    advantage: float
+    weight: float
+    """Of each action in the loss."""
+    copies: int
+
+
+MicroBatch = Sequence[Weighed[S]]
+Update = Sequence[MicroBatch[S]]
+"""What one optimizer step is taken on."""
+
+
+def updates_of(batch: Sequence[Experience[S]], settings: PolicyGradient) -> list[Update[S]]:
+    batch = [experience for experience in batch if experience.parts]
+    parts = (batch[first :: settings.updates] for first in range(settings.updates))
+    return [list(_micro_batches(part, settings)) for part in parts if part]
+
+
+def _micro_batches(batch: Sequence[Experience[S]], settings: PolicyGradient) -> Iterator[MicroBatch[S]]:
+    sizes = [sum(len(part.actions) for part in experience.parts) for experience in batch]
+    total, pooled = sum(sizes), settings.loss == "token"
+    copies = Counter(
+        (part, experience.advantage, 1 / (total if pooled else size * len(batch)))
+        for experience, size in zip(batch, sizes, strict=True)
+        for part in experience.parts
+    )
+    waiting = sorted((Weighed(*entry, count) for entry, count in copies.items()), key=lambda own: -own.sample.length)
+    while waiting:
+        rows = max(1, settings.micro_batch_tokens // waiting[0].sample.length)
+        yield waiting[:rows]
+        waiting = waiting[rows:]
+
+
+def deal(update: Update[S], ranks: int, *, in_step: bool) -> list[Update[S]]:
+    """About equal work for each rank. Ranks that move `in_step`, as under FSDP, get equally many passes."""
+    passes = [
+        [own for own in micro_batch if own.sample.kind == kind]
+        for micro_batch in update
+        for kind in dict.fromkeys(own.sample.kind for own in micro_batch)
+    ]
+    passes.sort(key=_cost, reverse=True)
+    if in_step:
+        shortest = min((own.sample for rows in passes for own in rows), key=lambda sample: sample.length)
+        passes += [[Weighed(shortest, 0.0, 0.0, 0)]] * (-len(passes) % ranks)
+        return [passes[rank::ranks] for rank in range(ranks)]
+    shares: list[list[MicroBatch[S]]] = [[] for _ in range(ranks)]
+    loads = [0] * ranks
+    for rows in passes:
+        idlest = loads.index(min(loads))
+        shares[idlest].append(rows)
+        loads[idlest] += _cost(rows)
+    return list(shares)
+
+
+def _cost(rows: MicroBatch[S]) -> int:
+    return len(rows) * rows[0].sample.length

@@ -1,0 +1,31 @@
+"""A model on a vLLM server as an actor: token ids go in, and ids and log-probabilities come out."""
+
+import torch
+from transformers import AutoConfig, GenerationConfig, PreTrainedTokenizerBase
+
+from actor_rl.loading import context_length
+from actor_rl.samplers.continuing import Sampled, TokenSampler, stop_tokens
+from actor_rl.vllm.serving import Served
+from actor_rl.weights import Weights, explained
+from replay.settings import ModelSettings
+
+
+class VllmSampler(TokenSampler):
+    def __init__(
+        self, served: Served, weights: Weights, tokenizer: PreTrainedTokenizerBase, settings: ModelSettings
+    ) -> None:
+        with explained(whole := weights.base or weights):
+            generation = (
+                GenerationConfig.from_pretrained(whole.folder)
+                if (whole.folder / "generation_config.json").exists()
+                else GenerationConfig.from_model_config(AutoConfig.from_pretrained(whole.folder))
+            )
+        super().__init__(tokenizer, settings, context_length(weights, settings), stop_tokens(tokenizer, generation))
+        self._served = served
+
+    async def _sample(self, prompt: list[int], cache: torch.Tensor | None, room: int, seed: int) -> Sampled:
+        sampling = self._settings.model_dump(include={"temperature", "top_p", "top_k"})
+        completion = await self._served.complete(
+            prompt, max_tokens=room, seed=seed, stop_token_ids=sorted(self._stops), **sampling
+        )
+        return Sampled(completion.token_ids, completion.logprobs.token_logprobs)

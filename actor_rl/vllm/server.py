@@ -1,0 +1,178 @@
+"""The routes of a vLLM server, as its release 0.35 has them."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from replay.connection import Connection, Passing, Rejected
+from replay.errors import Fatal
+from replay.settings import ModelSettings
+
+AS_STARTED = "default"
+"""vLLM's label for the weights that it was started with."""
+_LOADING = "canopy-loading"
+_CACHE_ATTEMPTS = 10
+_DEV_MODE = "Start it with VLLM_SERVER_DEV_MODE=1."
+_LORA_MODE = "Start it with VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and --enable-lora."
+# What a request leaves out, vLLM takes from the model's generation_config.json. Qwen3's has top_k and top_p.
+_PLAIN = {
+    **{"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "watermarking": False},
+    **{"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0},
+    **{"logprobs": 0, "return_token_ids": True, "return_tokens_as_token_ids": True, "return_weight_versions": True},
+}
+
+
+class Card(BaseModel):
+    id: str
+    root: str | None = None
+    parent: str | None = None
+    max_model_len: int | None = None
+
+
+class _Cards(BaseModel):
+    data: list[Card]
+
+
+class _Logprobs(BaseModel):
+    token_logprobs: list[float]
+    top_logprobs: list[dict[str, float]]
+
+
+class _Span(BaseModel):
+    version: str
+
+
+class Completion(BaseModel):
+    finish_reason: str
+    token_ids: list[int]
+    logprobs: _Logprobs
+    weight_versions: list[_Span] | None = None
+
+    @property
+    def versions(self) -> set[str]:
+        return {span.version for span in self.weight_versions or ()} or {AS_STARTED}
+
+
+class _Completions(BaseModel):
+    choices: tuple[Completion]
+
+
+class _Version(BaseModel):
+    weight_version: str
+
+
+class _Success(BaseModel):
+    success: bool
+
+
+B = TypeVar("B", bound=BaseModel)
+
+
+class Missing(Fatal):
+    """The server has no such route, model or adapter."""
+
+
+class Server:
+    def __init__(self, settings: ModelSettings) -> None:
+        self._connection = Connection(settings, settings.vllm.rstrip("/").removesuffix("/v1"))
+        self.url = self._connection.url
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def cards(self) -> list[Card]:
+        """Its model under each of its names, and its adapters, which have a parent."""
+        return self._read(_Cards, await self._call("/v1/models", None, "Is it a vLLM server?")).data
+
+    async def version(self) -> str:
+        """A server that cannot tell cannot be given other weights either."""
+        try:
+            return self._read(_Version, await self._call("/weight_info", None, _DEV_MODE)).weight_version
+        except Missing:
+            return AS_STARTED
+
+    async def complete(self, model: str, prompt: Sequence[int], **fields: Any) -> Completion:
+        """Unless `fields` say otherwise, from the model's own distribution."""
+
+        async def attempt() -> Completion:
+            try:
+                body = {"model": model, "prompt": list(prompt), **_PLAIN, **fields}
+                content = await self._connection.send("/v1/completions", body)
+            except Rejected as rejected:
+                if rejected.status == 404:
+                    raise Missing(
+                        f"{self.url} no longer has {model}. Was it restarted? Run the command again."
+                    ) from None
+                raise
+            try:
+                (completion,) = _Completions.model_validate_json(content).choices
+            except ValidationError as error:
+                raise Passing("the reply was not a completion with token ids and log-probabilities") from error
+            whole = 0 < len(completion.token_ids) == len(completion.logprobs.token_logprobs)
+            if completion.finish_reason not in ("stop", "length") or not whole:
+                raise Passing("the server broke off the reply")
+            self._connection.answered = True
+            return completion
+
+        return await self._connection.persist(attempt)
+
+    async def load_adapter(self, name: str, folder: Path) -> None:
+        """A name must never stand for other weights than it once did: the prefix cache goes by it."""
+        try:
+            await self._call(
+                "/v1/load_lora_adapter", {"lora_name": name, "lora_path": str(folder.resolve())}, _LORA_MODE
+            )
+        except Missing as error:
+            raise Fatal(f"{error} It must also be able to read {folder.resolve()}.") from error
+        except Fatal:
+            # Another command loaded it, or an attempt whose answer was lost.
+            if name not in {card.id for card in await self.cards()}:
+                raise
+
+    async def unload_adapter(self, name: str) -> None:
+        await self._call("/v1/unload_lora_adapter", {"lora_name": name}, _LORA_MODE)
+
+    async def load_weights(self, version: str, folder: Path) -> None:
+        """Until all of it has worked, the server has a label that no command trusts."""
+        reload = {"method": "reload_weights", "kwargs": {"weights_path": str(folder.resolve())}}
+        await self._call("/update_weight_version", {"new_version": _LOADING}, _DEV_MODE)
+        await self._call("/pause?mode=abort&clear_cache=true", {}, _DEV_MODE)
+        try:
+            await self._call("/collective_rpc", reload, _DEV_MODE)
+        except Fatal as error:
+            raise Fatal(f"{error} It must be able to read {folder.resolve()}.") from error
+        await self._forget_prefixes()
+        await self._call("/resume", {}, _DEV_MODE)
+        await self._call("/update_weight_version", {"new_version": version}, _DEV_MODE)
+
+    async def _forget_prefixes(self) -> None:
+        for _ in range(_CACHE_ATTEMPTS):
+            if self._read(_Success, await self._call("/reset_prefix_cache", {}, _DEV_MODE)).success:
+                return
+            await asyncio.sleep(0.2)
+        raise Fatal(f"{self.url} does not clear its prefix cache. Restart it, and run the command again.")
+
+    async def _call(self, route: str, body: dict[str, Any] | None, advice: str) -> bytes:
+        """For what the whole run depends on. vLLM answers 500 to weights that it cannot load, however often asked."""
+
+        async def attempt() -> bytes:
+            try:
+                return await self._connection.send(route, body)
+            except Rejected as rejected:
+                problem = f"{self.url} refused {route} ({self._connection.quote(rejected)})."
+                if rejected.status == 404:
+                    raise Missing(f"{problem} {advice}") from rejected
+                if rejected.status in (400, 422, 500):
+                    raise Fatal(problem) from rejected
+                raise
+
+        return await self._connection.persist(attempt)
+
+    def _read(self, schema: type[B], content: bytes) -> B:
+        try:
+            return schema.model_validate_json(content)
+        except ValidationError as error:
+            raise Fatal(f"{self.url} does not answer as vLLM does. Another server is given as `url`.") from error

@@ -1,0 +1,43 @@
+"""What the commands that use many GPUs share: `--dry-run`, and running under `accelerate launch`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from typer import Exit, Option
+
+from curator.cli.terminal import print_json, say
+from curator.launching import Launchable, launches
+
+ShowLaunch = Annotated[
+    bool, Option("--dry-run", help="Print the commands that run this on the GPUs in the config's node table.")
+]
+
+
+def print_launches(config: Launchable, as_json: bool) -> None:
+    found = launches(config, [word for word in sys.argv[1:] if word not in ("--dry-run", "--json")])
+    if as_json:
+        print_json({"launches": [vars(launch) | {"line": launch.line} for launch in found]})
+        return
+    for launch in found:
+        gpus = f"GPU{'s' * (len(launch.gpus) > 1)} {', '.join(map(str, launch.gpus))}" if launch.gpus else "no GPU set"
+        say(f"# {launch.purpose[0].upper()}{launch.purpose[1:]}: {gpus}")
+        say(launch.line)
+
+
+@contextmanager
+def as_rank_zero() -> Iterator[None]:
+    """Among the processes of a launcher, only the first goes on. The others work for it, and then end."""
+    if "LOCAL_RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
+        yield
+        return
+    from actor_rl.ranks import join_ranks
+
+    with join_ranks() as ranks:
+        if ranks.rank == 0:
+            yield
+            return
+        ranks.follow()
+    raise Exit

@@ -1,0 +1,64 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from actor_rl.recipe import ActorConfig
+from curator.jobs.actor import train_actor
+from curator.launching import launches
+from curator.training.offline import train_sft
+from curator.training.recipes import SftConfig
+from replay.config import merge, parse_overrides, read_toml, validate
+from replay.files import bundled
+from replay.progress import Progress
+from tests.vllm_server import serve
+
+
+def with_overrides(name, *overrides):
+    """The config's table, and the arguments that give it."""
+    path = bundled(f"configs/starter/{name}.toml")
+    return merge(read_toml(path), parse_overrides(overrides)), [str(path), *(f"--set={own}" for own in overrides)]
+
+
+async def test_the_printed_lines_train_an_actor_that_one_process_continues(launcher, job, memo_path, metrics, tmp_path):
+    small = ["train.tasks=notes-08_1", "train.group_size=6", "train.steps=2", "train.warmup_steps=0"]
+    node = ["node.gpus=[1,2]", "node.parallelism=fsdp", "node.servers.actor.gpus=[0]"]
+    own = [*small, *node, "train.weight_decay=100", f"out={tmp_path}", f"engine.memo={memo_path}"]
+    table, arguments = with_overrides("actor", *own, "actor.vllm=http://localhost:8000/v1")
+    served, trainer = launches(validate(ActorConfig, table), ["actor", "train", *arguments])
+    with serve([*served.command[2:], "--port", "0"], served.environment) as server:
+        done = launcher.run([*trainer.command, "--actor-vllm", server.url, f"--set=actor.vllm={server.url}", "--json"])
+    assert json.loads(done.stdout) == {"final": str(tmp_path / "final"), "steps": 2, "quarantined": 0}
+    first, second = metrics(tmp_path)
+    assert first["kl"] == 0 < second["kl"] and 0 < second["logprob_gap"] < 0.05
+
+    alone = job("actor", tmp_path)
+    alone.table.update(merge(table, {"train": {"steps": 3}, "actor": {"vllm": ""}}))
+    assert (await train_actor(alone))[2]["kl"] > second["kl"]
+
+
+def test_two_ranks_fit_the_adapter_that_one_does(launcher, labels, metrics, tmp_path):
+    own = [f"labels={labels}", "lora.lora_dropout=0", "epochs=2", "batch_size=2", "learning_rate=1e-3"]
+    train_sft(validate(SftConfig, with_overrides("sft", *own, f"out={tmp_path / 'one'}")[0]), Progress())
+    command = [
+        sys.executable,
+        "-m",
+        "curator",
+        "train",
+        "sft",
+        *with_overrides("sft", *own, f"out={tmp_path / 'two'}")[1],
+    ]
+    processes = [subprocess.Popen(command, env=launcher.environment(rank)) for rank in range(2)]
+    try:
+        assert [process.wait(300) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    one, two = ([(m["loss"], m["grad_norm"]) for m in metrics(tmp_path / name)] for name in ("one", "two"))
+    assert len(one) == len(two) > 1 and two[0] == pytest.approx(one[0], rel=1e-3)
+    one, two = (load_file(tmp_path / name / "final/adapter_model.safetensors") for name in ("one", "two"))
+    assert any(value.any() for key, value in two.items() if "lora_B" in key)
+    torch.testing.assert_close(two, one, atol=2e-3, rtol=0)
