@@ -127,6 +127,14 @@ def test_an_evicted_adapter_whose_folder_is_gone_kills_the_engine(tmp_path):
         assert call(server, "/health", "GET")[0] == 503
 
 
+def test_a_failed_reload_looks_healthy_until_the_next_completion(tmp_path):
+    with start() as server:
+        kwargs = {"weights_path": str(tmp_path)}
+        assert call(server, "/collective_rpc", method="reload_weights", kwargs=kwargs)[0] == 500
+        assert call(server, "/health", "GET")[0] == 200
+        assert call(server, "/v1/completions", prompt=PROMPT)[0] == 500
+
+
 def test_a_pause_cuts_replies_short_and_refuses_new_ones():
     with start() as server, ThreadPoolExecutor() as pool:
         reply = pool.submit(complete, server, max_tokens=900, ignore_eos=True)

@@ -5,7 +5,9 @@
         server.fake("/v1/completions", 503, times=1)
         ...  # Talk to server.url, then read server.requests.
 
-It is stricter than vLLM in one way: a flag or field that it does not implement is an error, never ignored.
+It is stricter than vLLM, which ignores unknown fields and pads an adapter that is too narrow: both are errors
+here, as is any flag or field that it does not implement. Where vLLM's engine would die and its server exit,
+this one stays up and answers 500.
 One engine stands for all data-parallel ranks, and it listens on 127.0.0.1 whatever `--host` says.
 """
 

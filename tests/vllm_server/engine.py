@@ -14,7 +14,7 @@ from .model import BLOCK, Adapter, Model
 from .protocol import Completion, Refusal
 from .sampling import draw, process, reported
 
-DEAD = "EngineCore encountered an issue."
+DEAD = "The server had an error while processing your request."
 
 
 @dataclass(eq=False)
@@ -55,7 +55,7 @@ class Engine:
         self.running: set[Sequence] = set()
         self.paused: str | None = None
         self.version = "default"
-        self.dead = False
+        self.dead: Exception | None = None
 
     def generate(self, request: Completion, prompt: list[int], adapter: Adapter | None) -> Sequence:
         with self.turn:

@@ -1,5 +1,6 @@
 """The network: its weights, its LoRA adapters and its prefix cache."""
 
+import inspect
 import json
 import re
 from argparse import Namespace
@@ -13,7 +14,7 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache
 
 BLOCK, MAX_BLOCKS = 16, 2048
-LORA_TARGETS = {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj", "lm_head"}
+LORA_TARGETS = {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}
 UNSUPPORTED = ("modules_to_save", "use_dora", "lora_bias", "alora_invocation_tokens", "layer_replication")
 UNSUPPORTED += ("use_bdlora", "use_qalora")
 PLAIN_INITS = (True, False, "gaussian", "eva", "orthogonal", "mica", "lora_ga")
@@ -47,13 +48,15 @@ def read_adapter(folder: Path, max_rank: int) -> Factors:
     tensors = load_file(files[0]) if files[0].suffix == ".safetensors" else torch.load(files[0], weights_only=True)
     halves: dict[str, dict[str, torch.Tensor]] = {}
     for name, tensor in tensors.items():
-        if name.endswith((".embed_tokens.base_layer.weight", ".lm_head.base_layer.weight")):
-            continue
+        if re.search(r"\.(embed_tokens|lm_head)\.(lora_|base_layer\.weight)", name):
+            continue  # vLLM takes these and, by default, does not apply them.
         if not (match := re.fullmatch(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight", name)):
             raise ValueError(f"{name} is unsupported LoRA weight")
         if match[1].rpartition(".")[2] not in LORA_TARGETS:
             raise ValueError(f"expected target modules in {sorted(LORA_TARGETS)} but received {match[1]}")
         halves.setdefault(match[1], {})[match[2]] = tensor.clone()  # The file may be rewritten under its mapping.
+    if not tensors:
+        raise ValueError("the adapter has no tensors")
     scale = config["lora_alpha"] / config["r"] ** (0.5 if config.get("use_rslora") else 1)
     return {module: (half["A"], half["B"] * scale) for module, half in halves.items()}
 
@@ -73,13 +76,15 @@ class Model:
             ).requires_grad_(False)
         for weight in self.network.parameters():
             weight.data = weight.data.clone()  # The file may be rewritten under its mapping.
-        self.source = args.model
+        self.source, self.whole = args.model, True
         self.resident: OrderedDict[int, Factors] = OrderedDict()
         self.active: Factors = {}
         self.blocks: OrderedDict[int, list[tuple[torch.Tensor, torch.Tensor]]] = OrderedDict()
-        for name, module in self.network.named_modules():
-            if args.enable_lora and name.rpartition(".")[2] in LORA_TARGETS:
-                module.register_forward_hook(partial(self.add_lora, name))
+        self.targets = {name: one for name, one in self.network.named_modules() if name.split(".")[-1] in LORA_TARGETS}
+        for name, module in self.targets.items() if args.enable_lora else ():
+            module.register_forward_hook(partial(self.add_lora, name))
+        # transformers renamed this argument within the supported range.
+        self.past = "cache" if "cache" in inspect.signature(self.network.forward).parameters else "past_key_values"
 
     def add_lora(self, name, _module, inputs, output):
         if name in self.active:
@@ -89,7 +94,11 @@ class Model:
     def fetch(self, adapter: Adapter, again: bool = False) -> Factors:
         """An adapter that was evicted is read from its folder again, whatever the folder holds by then."""
         if again or adapter.id not in self.resident:
-            self.resident[adapter.id] = read_adapter(Path(adapter.path).expanduser(), self.args.max_lora_rank)
+            factors = read_adapter(Path(adapter.path).expanduser(), self.args.max_lora_rank)
+            for name in factors.keys() & self.targets.keys():
+                if (factors[name][1] @ factors[name][0]).shape != self.targets[name].weight.shape:
+                    raise ValueError(f"the size of the adapter's {name} must match the model's")
+            self.resident[adapter.id] = factors
         self.resident.move_to_end(adapter.id)
         if len(self.resident) > self.args.max_cpu_loras:
             self.resident.popitem(last=False)
@@ -97,7 +106,8 @@ class Model:
 
     def reload(self, weights_path: str | None = None) -> None:
         """Leaves the prefix cache as it is, and likewise any weight that the checkpoint lacks."""
-        self.source = weights_path or self.source
+        # vLLM drops the old weights before it opens the new, so a failure leaves it none until a reload succeeds.
+        self.source, self.whole = weights_path or self.source, False
         if not (files := sorted(Path(self.source).glob("*.safetensors"))):
             raise RuntimeError(f"Cannot find any model weights with `{self.source}`")
         weights = self.network.state_dict()
@@ -105,8 +115,8 @@ class Model:
             for name, tensor in load_file(file).items():
                 if name not in weights or weights[name].shape != tensor.shape:
                     raise ValueError(f"There is no module or parameter named {name!r} of shape {list(tensor.shape)}")
-                if not (name == "lm_head.weight" and self.config.tie_word_embeddings):
-                    weights[name].copy_(tensor)
+                weights[name].copy_(tensor)
+        self.whole = True
 
     def keys(self, tokens: list[int], adapter: Adapter | None, salt: str | None) -> list[int]:
         """One key per full block. An adapter counts by name and path, and the weights do not count at all."""
@@ -136,7 +146,9 @@ class Model:
 
     def logits(self, tokens: list[int], cache: DynamicCache, adapter: Adapter | None, every: bool) -> torch.Tensor:
         """Runs the tokens that the cache does not hold yet. Returns the last row, or every row."""
+        if not self.whole:
+            raise RuntimeError("the last reload failed")
         self.active = self.fetch(adapter) if adapter else {}
         new = torch.tensor([tokens[cache.get_seq_length() :]])
         with torch.no_grad():
-            return self.network(new, past_key_values=cache, use_cache=True, logits_to_keep=1 - every).logits[0].float()
+            return self.network(new, use_cache=True, logits_to_keep=1 - every, **{self.past: cache}).logits[0].float()

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, StrictInt
 
 
 class Refusal(Exception):
@@ -35,9 +35,9 @@ class Completion(Body):
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
-    logprobs: int | None = None
+    logprobs: StrictInt | None = None
     logprob_token_ids: list[int] | None = None
-    prompt_logprobs: int | None = None
+    prompt_logprobs: StrictInt | None = None
     return_token_ids: bool | None = None
     return_tokens_as_token_ids: bool | None = None
     return_weight_versions: bool = False
@@ -66,6 +66,7 @@ class Completion(Body):
 
     def check(self, max_length: int, vocabulary: int, max_logprobs: int) -> None:
         require(self.prompt is not None, "Either prompt or prompt_embeds must be provided and non-empty.", "prompt")
+        require(self.prompt, "You must pass at least one prompt", "prompt")
         salted = self.cache_salt is None or re.fullmatch(r"[^@/\\\0]{1,128}", self.cache_salt)
         require(salted, "cache_salt takes 1 to 128 characters, and no @, slash, backslash or NUL", "cache_salt")
         message = f"max_tokens={self.max_tokens} cannot be greater than max_model_len={max_length}."
