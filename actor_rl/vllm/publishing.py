@@ -13,12 +13,12 @@ from typing import TypeVar
 import torch
 
 from actor_rl.trainable import Trainable
-from actor_rl.vllm.serving import Host, Served
+from actor_rl.vllm.serving import FINGERPRINT_PROMPT, FINGERPRINT_TOKENS, Host, Served
 from replay.errors import BadInput, Fatal, Fault
 
 FOLDER = "served"
 _PROBES = [range(first, first + 8) for first in range(2, 42, 8)]
-_PRINT_TOKENS, _NOTICEABLE = 64, 0.005
+_NOTICEABLE = 0.005
 _FAREWELL_SECONDS = 5
 T = TypeVar("T")
 
@@ -87,9 +87,8 @@ class Publisher:
     async def _check_moved(self, name: str, step: int) -> None:
         """One update is lost in the gap between two kernels' rounding. But a server that missed it repeats itself."""
         with torch.no_grad(), self._trainables[name].live() as model:
-            logits = model(torch.tensor([_PROBES[0]], device=model.device), use_cache=False).logits[0, -1]
-        ours = logits.float().log_softmax(0)[:_PRINT_TOKENS]
-        now = _Print(ours, await self.served[name].logprobs(_PROBES[0], range(len(ours))))
+            logits = model(torch.tensor([FINGERPRINT_PROMPT], device=model.device), use_cache=False).logits[0, -1]
+        now = _Print(logits.float().log_softmax(0)[:FINGERPRINT_TOKENS], await self.served[name].fingerprint())
         before, self._prints[name] = self._prints.get(name, now), now
         if now.theirs == before.theirs and (now.ours - before.ours).abs().mean() > _NOTICEABLE:
             raise Fatal(

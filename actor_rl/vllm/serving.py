@@ -15,6 +15,7 @@ from replay.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
+FINGERPRINT_PROMPT, FINGERPRINT_TOKENS = range(2, 10), 64
 _MOST_TOKENS_ASKED = 256
 
 
@@ -50,6 +51,10 @@ class Served:
                 raise Fatal(f"{self.server.url} ignores logprob_token_ids. Use vLLM 0.35 or later.") from error
         return found
 
+    async def fingerprint(self) -> dict[int, float]:
+        """Equal weights give the same one, at least on a server that does nothing else."""
+        return await self.logprobs(FINGERPRINT_PROMPT, range(FINGERPRINT_TOKENS))
+
 
 @dataclass(frozen=True)
 class Host:
@@ -77,7 +82,11 @@ class Host:
         name = f"{_label(weights)}-{digest(str(folder.resolve()))[:8]}"
         if name not in {card.id for card in await self.server.cards()}:
             await self.server.load_adapter(name, folder)
-        return Served(self.server, name, base.version)
+        served = Served(self.server, name, base.version)
+        # vLLM loads an adapter whose tensors it cannot place, and ignores them.
+        if await served.fingerprint() == await base.fingerprint():
+            log.warning("On %s, %s answers exactly as its base does.", self.server.url, weights.name)
+        return served
 
 
 @asynccontextmanager

@@ -180,3 +180,13 @@ async def test_a_server_that_was_started_wrongly_is_named(tmp_path, flags, env, 
     with vllm(ACTOR, *flags, env=env) as server, pytest.raises((BadInput, Fatal), match=message):
         async with training_on(server, tmp_path, lora) as (_, publisher, _):
             await publisher.publish(1)
+
+
+async def test_an_adapter_that_the_server_ignores_is_warned_of(tmp_path, caplog):
+    folder = shutil.copytree(bundled(ADAPTER), tmp_path / "renamed")
+    tensors = load_file(path := folder / "adapter_model.safetensors")
+    save_file({f"module.{key}": value for key, value in tensors.items()}, path)
+    with vllm("adapters/base", "--enable-lora", env=LORA) as server:
+        for name in (ADAPTER, str(folder)):
+            async with sampler_on(server, name):
+                assert ("exactly as its base" in caplog.text) == (name != ADAPTER)
