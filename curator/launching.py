@@ -52,7 +52,7 @@ def launches(config: Launchable, arguments: Sequence[str]) -> list[Launch]:
         raise BadInput("this command trains nothing, so it uses at most one of node.gpus. Give the rest to servers.")
     return [
         *servers,
-        _trainer(node, arguments) if len(node.gpus) > 1 else Launch("curator", node.gpus, {}, ["curator", *arguments]),
+        _trainer(node, arguments) if len(node.gpus) > 1 else Launch("the command", node.gpus, {}, ["curator", *arguments]),
     ]
 
 

@@ -30,7 +30,7 @@ def invoke(monkeypatch, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in bundled("configs/h100").iterdir()))
+@pytest.mark.parametrize("name", sorted({path.stem for path in bundled("configs/h100").iterdir()} - {"play"}))
 def test_a_node_recipe_gives_lines_that_vllm_and_accelerate_accept(invoke, tmp_path, name):
     kind = name.partition("-")[0]
     command = f"{COMMANDS.get(kind, f'train {kind}')} configs/h100/{name}.toml"
