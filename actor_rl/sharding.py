@@ -31,7 +31,8 @@ class Root(torch.nn.Module):
         self.model = model
 
     def forward(self, work: Callable[[], _Scores]) -> _Scores:
-        return work()
+        logprobs, entropy = work()
+        return logprobs.clone(), entropy  # FSDP warns of a view.
 
 
 @dataclass(frozen=True)
