@@ -66,6 +66,7 @@ async def run_steps(
             if step % settings.checkpoint_steps == 0 or step == settings.steps:
                 states = {name: learner.state_dict() for name, learner in learners.items()}
                 _store(out / CHECKPOINT, {"format": 1, "metrics": journal.lines, "learners": states})
+                del states  # Gathered from several ranks, they are twice the model's size.
             if time.monotonic() - drawn > _DRAWING_SECONDS:
                 journal.draw()
                 drawn = time.monotonic()

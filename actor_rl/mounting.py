@@ -60,11 +60,11 @@ class Rack:
             return self.bare()
         from peft import PeftModel
 
-        with explained(weights):
+        with explained(weights):  # By way of the CPU, since PEFT would read it onto the first GPU on every rank.
             if self._adapted:
-                self.model.load_adapter(weights.fetch(), name)
+                self.model.load_adapter(weights.fetch(), name, torch_device="cpu")
             else:
-                self.model = PeftModel.from_pretrained(self.model, weights.fetch(), name)
+                self.model = PeftModel.from_pretrained(self.model, weights.fetch(), name, torch_device="cpu")
         self.model.eval()
         return partial(self._using, name)
 

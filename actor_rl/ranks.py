@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from replay.errors import Fatal
+from replay.errors import BadInput, Fatal
 
 # The others wait while rank 0 samples, which can take hours. NCCL would give up, and spin until it did.
 _PATIENCE = timedelta(days=365)
@@ -27,6 +27,10 @@ class Ranks:
     offload: bool = False
     """Whether the shards are kept in host memory."""
     _talk: Any = None
+
+    def check_device(self, device: str) -> None:
+        if self.size > 1 and ":" in device:
+            raise BadInput(f"each rank has a GPU of its own, so the model that is trained cannot be on {device}")
 
     def send(self, items: Sequence[object]) -> None:
         """From rank 0, an item for each other rank."""

@@ -15,7 +15,7 @@ from actor_rl.mounting import Mount, Rack
 from actor_rl.policy_gradient import Learner, Learning, Policy
 from actor_rl.ranks import Ranks, current_ranks
 from actor_rl.recipe import Lora, PolicyGradient
-from actor_rl.sharding import ShardedPolicy, Sharder
+from actor_rl.sharding import Root, ShardedPolicy, Sharder
 from actor_rl.shares import Leader, Share, obey
 from actor_rl.trainable import Trainable, every_weight, one_adapter
 from actor_rl.weights import Weights
@@ -53,6 +53,7 @@ class Team:
 @contextmanager
 def assemble(blueprint: Blueprint) -> Iterator[Team]:
     ranks = current_ranks()
+    ranks.check_device(blueprint.model.device)
     ranks.tell(partial(_assist, blueprint))
     model, trainables, learners = _build(blueprint, ranks)
     if ranks.size == 1:
@@ -92,18 +93,28 @@ def _build(blueprint: Blueprint, ranks: Ranks) -> tuple[PreTrainedModel, dict[st
     device = device_for(blueprint.model)
     model, trainables = _load(blueprint, "cpu" if ranks.sharded else str(device))
     policies = {name: blueprint.members[name].policy(own.live, own.reference) for name, own in trainables.items()}
-    parameters = {name: own.parameters for name, own in trainables.items()}
     if ranks.sharded:
-        sharder, (name, first) = Sharder(ranks, device), next(iter(trainables.items()))
-        if first.is_adapter:
-            # PEFT switches adapters by their requires_grad, which FSDP reads only once. They are small, too.
-            live = reference = sharder.shard(model, [p for key, p in model.named_parameters() if "lora_" in key])
-        else:
-            with first.reference() as fixed:
-                live, reference = sharder.shard(model), sharder.shard(fixed)
-            parameters[name] = list(model.parameters())
+        live, reference = _shard(model, trainables, Sharder(ranks, device))
         policies = {name: ShardedPolicy(policy, live, reference) for name, policy in policies.items()}
     # A sampler in this process uses the very weights that are trained.
     gap = blueprint.train.max_logprob_gap if blueprint.model.vllm else math.inf
-    learners = {name: Learner(own, parameters[name], blueprint.train, gap, ranks) for name, own in policies.items()}
+    learners = {
+        name: Learner(policy, trainables[name].parameters, blueprint.train, gap, ranks)
+        for name, policy in policies.items()
+    }
     return model, trainables, learners
+
+
+def _shard(model: PreTrainedModel, trainables: dict[str, Trainable], sharder: Sharder) -> tuple[Root, Root]:
+    """The live model and the reference. `trainables` is left with the parameters that FSDP made."""
+    name = next(iter(trainables))
+    if trainables[name].is_adapter:
+        # PEFT switches adapters by their requires_grad, which FSDP reads only once. They are small, too.
+        root = sharder.shard(model, [parameter for key, parameter in model.named_parameters() if "lora_" in key])
+        return root, root
+    # FSDP moves each whole parameter to the GPU before it splits it. Whatever still refers to one keeps it there.
+    trainables[name] = replace(trainables[name], parameters=())
+    with trainables[name].reference() as fixed:
+        roots = sharder.shard(model), sharder.shard(fixed)
+    trainables[name] = replace(trainables[name], parameters=list(model.parameters()))
+    return roots

@@ -53,10 +53,10 @@ def explained(weights: Weights) -> Iterator[None]:
     except BadInput:
         raise
     except Exception as error:
-        raise BadInput(f"cannot load {weights.name}: {_first_line(error)}") from error
+        raise BadInput(f"cannot load {weights.name}: {first_line(error)}") from error
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
 
 
@@ -117,5 +117,5 @@ def _download(repository: str, subfolder: str, revision: str, patterns: tuple[st
             snapshot_download(repository, revision=revision or None, allow_patterns=wanted, ignore_patterns=unwanted)
         )
     except Exception as error:  # The hub client raises its own, its HTTP library's and the system's errors.
-        cause = _first_line(error)
+        cause = first_line(error)
         raise BadInput(f"the model {repository} is not a folder, and the hub did not give it: {cause}") from error

@@ -19,10 +19,12 @@ Launchable = ActorConfig | GrpoConfig | LabelConfig | EvalConfig | Offline
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The values that --max-lora-rank takes."""
+_HOST_THREADS = ("--num_cpu_threads_per_process", "8")
+"""Offloaded gradients are summed, and AdamW runs, on the host. Accelerate would allow a rank one thread."""
 _PARALLELISM = {
     "ddp": ["--multi_gpu"],
     "fsdp": ["--use_fsdp", "--fsdp_version", "2"],
-    "fsdp-offload": ["--use_fsdp", "--fsdp_version", "2", "--fsdp_offload_params", "true"],
+    "fsdp-offload": ["--use_fsdp", "--fsdp_version", "2", "--fsdp_offload_params", "true", *_HOST_THREADS],
 }
 
 
@@ -47,12 +49,16 @@ def launches(config: Launchable, arguments: Sequence[str]) -> list[Launch]:
     addresses = [tuple(own.command[3:7]) for own in servers]
     if len(set(addresses)) < len(addresses):
         raise BadInput("two of node.servers have the same address. Give each model a port of its own.")
+    if isinstance(config, Offline):
+        config.split_batch(len(node.gpus) or 1)
     trains = not isinstance(config, LabelConfig | EvalConfig)
     if len(node.gpus) > 1 and not trains:
         raise BadInput("this command trains nothing, so it uses at most one of node.gpus. Give the rest to servers.")
     return [
         *servers,
-        _trainer(node, arguments) if len(node.gpus) > 1 else Launch("the command", node.gpus, {}, ["curator", *arguments]),
+        _trainer(node, arguments)
+        if len(node.gpus) > 1
+        else Launch("the command", node.gpus, {}, ["curator", *arguments]),
     ]
 
 

@@ -6,38 +6,46 @@ import shutil
 import statistics
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 import torch
+from pydantic import BaseModel
 
 from actor_rl.trainable import Trainable
 from actor_rl.vllm.serving import FINGERPRINT_PROMPT, FINGERPRINT_TOKENS, Host, Served
 from replay.errors import BadInput, Fatal, Fault
+from replay.jsonl import read_record, write_record
+from replay.records import Record
 
-FOLDER = "served"
+FOLDER, PRINTS = "served", "served.json"
 _PROBES = [range(first, first + 8) for first in range(2, 42, 8)]
 _NOTICEABLE = 0.005
 _FAREWELL_SECONDS = 5
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class _Print:
+class _Print(BaseModel):
     """Some log-probabilities after one prompt, from the trainer and from the server."""
 
-    ours: torch.Tensor
-    theirs: Mapping[int, float]
+    ours: list[float]
+    theirs: list[float]
+
+
+class _Prints(Record):
+    """From when the server last took new weights. It is stored, so that running again does not forget a miss."""
+
+    policies: dict[str, _Print] = {}
 
 
 class Publisher:
     """Use `open_publisher` to get one. What `served` holds for each trainable follows `publish`."""
 
-    def __init__(self, base: Served, trainables: Mapping[str, Trainable], folder: Path) -> None:
-        self._server, self._base, self._trainables, self._folder = base.server, base.model, trainables, folder
+    def __init__(self, base: Served, trainables: Mapping[str, Trainable], out: Path) -> None:
+        self._server, self._base, self._trainables, self._out = base.server, base.model, trainables, out
         self.served = {name: Served(base.server, base.model, base.version) for name in trainables}
-        self._prints: dict[str, _Print] = {}
+        self._prints = dict(read_record(out / PRINTS, _Prints).policies) if (out / PRINTS).exists() else {}
+        self._checked = False
 
     def before(self, take_step: Callable[[int], Awaitable[T]]) -> Callable[[int], Awaitable[T]]:
         async def published(step: int) -> T:
@@ -51,15 +59,16 @@ class Publisher:
         await self.withdraw()
         for name, trainable in self._trainables.items():
             label = f"canopy-{name}-{step}-{secrets.token_hex(4)}"
-            trainable.publish(folder := self._folder / label)
+            trainable.publish(folder := self._out / FOLDER / label)
             if trainable.is_adapter:
                 await self._server.load_adapter(label, folder)
                 self.served[name].model = label
             else:
                 await self._server.load_weights(label, folder)
                 self.served[name].version = label
-        if not self._prints:
+        if not self._checked:
             await self._check_logprobs()
+            self._checked = True
         for name in self._trainables:
             await self._check_moved(name, step)
 
@@ -71,7 +80,7 @@ class Publisher:
                     with suppress(Fatal):
                         await self._server.unload_adapter(adapter)
         finally:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            shutil.rmtree(self._out / FOLDER, ignore_errors=True)
 
     async def _check_logprobs(self) -> None:
         """A token that is the only choice has probability 1, unless the server reports from before its sampling."""
@@ -88,9 +97,12 @@ class Publisher:
         """One update is lost in the gap between two kernels' rounding. But a server that missed it repeats itself."""
         with torch.no_grad(), self._trainables[name].live() as model:
             logits = model(torch.tensor([FINGERPRINT_PROMPT], device=model.device), use_cache=False).logits[0, -1]
-        now = _Print(logits.float().log_softmax(0)[:FINGERPRINT_TOKENS], await self.served[name].fingerprint())
-        before, self._prints[name] = self._prints.get(name, now), now
-        if now.theirs == before.theirs and (now.ours - before.ours).abs().mean() > _NOTICEABLE:
+        ours, theirs = logits.float().log_softmax(0)[:FINGERPRINT_TOKENS], await self.served[name].fingerprint()
+        now, before = _Print(ours=ours.tolist(), theirs=list(theirs.values())), self._prints.get(name)
+        if before is None or now.theirs != before.theirs:
+            self._prints[name] = now
+            write_record(self._out / PRINTS, _Prints(policies=self._prints))
+        elif (ours - ours.new_tensor(before.ours)).abs().mean() > _NOTICEABLE:
             raise Fatal(
                 f"the sampler of step {step} is not on the current policy: {self._server.url} accepted the new "
                 "weights, and answers exactly as before. Restart it, and run the command again."
@@ -102,7 +114,7 @@ async def open_publisher(host: Host, trainables: Mapping[str, Trainable], out: P
     """The server reads the weights from a folder in `out`."""
     adapters = all(trainable.is_adapter for trainable in trainables.values())
     base = await host.base() if adapters else Served(host.server, host.model, "")
-    publisher = Publisher(base, trainables, out / FOLDER)
+    publisher = Publisher(base, trainables, out)
     try:
         yield publisher
     finally:

@@ -22,7 +22,11 @@ def print_launches(config: Launchable, as_json: bool) -> None:
         print_json({"launches": [vars(launch) | {"line": launch.line} for launch in found]})
         return
     for launch in found:
-        gpus = f"GPU{'s' * (len(launch.gpus) > 1)} {', '.join(map(str, launch.gpus))}" if launch.gpus else "no GPU of its own"
+        gpus = (
+            f"GPU{'s' * (len(launch.gpus) > 1)} {', '.join(map(str, launch.gpus))}"
+            if launch.gpus
+            else "no GPU of its own"
+        )
         say(f"# {launch.purpose[0].upper()}{launch.purpose[1:]}: {gpus}")
         say(launch.line)
 

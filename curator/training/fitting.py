@@ -17,7 +17,6 @@ from actor_rl.token_policy import computes_in_bfloat16
 from actor_rl.weights import Weights, explained
 from curator.curators import CuratorSettings
 from curator.training.recipes import DpoConfig, SftConfig
-from replay.errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Fitting:
 
         arguments = _arguments(config, model, ranks)
         with explained(self.start):
-            model = PeftModel.from_pretrained(model, self.start.fetch(), is_trainable=True)
+            model = PeftModel.from_pretrained(model, self.start.fetch(), is_trainable=True, torch_device="cpu")
         # At each checkpoint PEFT would ask the hub for a base that is no path from here, such as adapters/base.
         model.peft_config["default"].base_model_name_or_path = model.get_base_model().name_or_path
         losses = {"sigmoid": 1.0} | ({"sft": config.sft_weight} if config.sft_weight else {})
@@ -62,15 +61,6 @@ def sft_trainer(
     return _prepared(SFTTrainer, config, model, tokenizer, rows, **own)
 
 
-def split_batch(config: SftConfig | DpoConfig, ranks: int) -> tuple[int, int]:
-    """Each rank's batch size and accumulation. A step sees as many examples on any number of ranks."""
-    share, rest = divmod(whole := config.batch_size * config.accumulation, ranks)
-    if rest:
-        raise BadInput(f"batch_size times accumulation is {whole}, which {ranks} processes cannot share equally")
-    size = max(size for size in range(1, config.batch_size + 1) if share % size == 0)
-    return size, share // size
-
-
 def _prepared(
     kind: type,
     config: SftConfig | DpoConfig,
@@ -88,7 +78,7 @@ def _prepared(
 
 
 def _arguments(config: SftConfig | DpoConfig, model: PreTrainedModel, ranks: Ranks) -> dict[str, Any]:
-    on_cpu, (size, accumulation) = model.device.type == "cpu", split_batch(config, ranks.size)
+    on_cpu, (size, accumulation) = model.device.type == "cpu", config.split_batch(ranks.size)
     # Transformers renamed it within the range of versions that we support.
     renamed = "activation_checkpointing" in TrainingArguments.__dataclass_fields__
     checkpointing = "activation_checkpointing" if renamed else "gradient_checkpointing"

@@ -17,7 +17,7 @@ from curator.finding import find_curator
 from curator.labels import Example, Preference, find_labels
 from curator.reading import Reader
 from curator.rendering import Form
-from curator.training.fitting import Fitting, split_batch
+from curator.training.fitting import Fitting
 from curator.training.folder import replacing, training_folder
 from curator.training.lineage import Lineage
 from curator.training.recipes import DpoConfig, SftConfig
@@ -59,7 +59,8 @@ def _train(config: SftConfig | DpoConfig, lineage: Lineage, examples: list[Examp
     if lineage.start.settings.decoder:
         raise BadInput("SFT and DPO train one adapter at a time. Leave out curator.decoder, and choose a role.")
     check_trackers(config.trackers)
-    split_batch(config, (ranks := current_ranks()).size)
+    config.split_batch((ranks := current_ranks()).size)
+    ranks.check_device(lineage.start.settings.device)
     if ranks.sharded:
         log.warning("SFT and DPO keep the whole base on every rank, as under DDP. Only policy gradients are sharded.")
     out, settings, start = Path(config.out), lineage.start.settings, lineage.start.weights[config.role]

@@ -10,6 +10,7 @@ from curator.curators import CuratorSettings
 from curator.rendering import Role
 from curator.rewards import MEANINGFUL
 from replay.config import Config
+from replay.errors import BadInput
 from replay.settings import ActorSettings, PlaySettings
 
 
@@ -29,6 +30,14 @@ class Offline(Config):
     checkpoint_steps: int = Field(default=100, gt=0)
     trackers: list[str] = []
     node: Node = Node()
+
+    def split_batch(self, ranks: int) -> tuple[int, int]:
+        """Each rank's batch size and accumulation. A step sees as many examples on any number of ranks."""
+        share, rest = divmod(whole := self.batch_size * self.accumulation, ranks)
+        if rest:
+            raise BadInput(f"batch_size times accumulation is {whole}, which {ranks} processes cannot share equally")
+        size = max(size for size in range(1, self.batch_size + 1) if share % size == 0)
+        return size, share // size
 
 
 class SftConfig(Offline):

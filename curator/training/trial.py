@@ -24,7 +24,7 @@ from actor_rl.recipe import Lora, PolicyGradient
 from actor_rl.token_policy import TokenPolicy
 from actor_rl.trainable import one_adapter
 from actor_rl.transcripts import Tokens
-from actor_rl.weights import Weights, find_weights
+from actor_rl.weights import Weights, find_weights, first_line
 from curator.curators import CuratorSettings
 from curator.selecting import Menu, score_options
 from curator.training.fitting import sft_trainer
@@ -55,6 +55,9 @@ def trials(shape: Shape, tokens: int, device: torch.device) -> Iterator[Result]:
                 seconds, figure = _time(prepare(_model(shape, tokens, device), ids, Path(folder)))
         except torch.OutOfMemoryError:
             yield Result(name, peak_gib=_peak(device) / 2**30, problem="it ran out of memory")
+            continue
+        except Exception as error:  # Whatever a driver, a kernel or a compiler raises is this check's finding.
+            yield Result(name, peak_gib=_peak(device) / 2**30, problem=f"{type(error).__name__}: {first_line(error)}")
             continue
         problem = None if 0 < figure < math.inf else f"its gradient or its scores came out as {figure}"
         yield Result(name, tokens / seconds, _peak(device) / 2**30, problem)

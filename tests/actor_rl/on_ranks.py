@@ -1,11 +1,14 @@
 """Run as two ranks by test_ranks.py. Rank 0 saves what each way of training gave, alone and together."""
 
+import gc
 import os
 import random
 import sys
+import weakref
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 from transformers import Qwen3Config, Qwen3ForCausalLM
@@ -14,6 +17,7 @@ from actor_rl import ranks as ranking
 from actor_rl import token_policy
 from actor_rl.micro_batches import Experience, deal, updates_of
 from actor_rl.recipe import Lora, PolicyGradient
+from actor_rl.sharding import Sharder
 from actor_rl.team import Blueprint, Member, assemble
 from actor_rl.token_policy import TokenPolicy
 from actor_rl.transcripts import Tokens
@@ -61,6 +65,22 @@ def train(case, model, resume=None):
     return steps
 
 
+def whole_parameters_kept(model):
+    """The most that are alive when FSDP has split a model. On a GPU, each would stay there."""
+    shard, kept = Sharder.shard, []
+
+    def watched(self, model, whole=()):
+        before = [weakref.ref(parameter) for parameter in model.parameters()]
+        root = shard(self, model, whole)
+        gc.collect()
+        kept.append(sum(parameter() is not None for parameter in before))
+        return root
+
+    with mock.patch.object(Sharder, "shard", watched):
+        train("full", model)
+    return max(kept)
+
+
 def become(sharded, offload, ranks):
     ranking._joined[-1] = replace(ranks, sharded=sharded, offload=offload)
     ranking._joined[-1].follow() if ranks.rank else None
@@ -92,6 +112,8 @@ def main(out):
                 change(ranks)
                 if precision == "bf16":
                     found[way, "bf16"] = train("checkpointed and clipped", model)
+            if way == "fsdp":
+                found["kept"] = whole_parameters_kept(model)
             ranks.tell(None)
             (update,) = updates_of(batch_for("full"), TRAIN)
             shares = deal(update, 2, in_step=way != "ddp")

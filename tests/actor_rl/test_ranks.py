@@ -60,6 +60,10 @@ def test_bfloat16_computes_nearly_the_same_and_keeps_float32_weights(found, way)
     assert {parameter.dtype for parameter in half["parameters"]} == {torch.float32}
 
 
+def test_sharding_frees_the_whole_parameters(found):
+    assert found["kept"] == 0
+
+
 @given(st.lists(st.integers(2, 60), min_size=1, max_size=20), st.integers(1, 8), st.booleans())
 def test_dealing_loses_and_repeats_nothing(lengths, ranks, in_step):
     batch = [Experience([Tokens((n,) * length, (1,), (0.0,))], 1.0) for n, length in enumerate(lengths)]

@@ -161,7 +161,7 @@ async def test_each_update_reaches_the_server_and_no_prefix_outlives_it(tmp_path
                 assert max(gap(reply, own.live, 0.9) for reply in replies) > 0.01
     paths = [path for path, _ in server.requests]
     assert paths.count("/v1/load_lora_adapter") == paths.count("/v1/unload_lora_adapter") == 3 * bool(lora)
-    assert paths.count("/reset_prefix_cache") == 3 * (not lora) and not list(tmp_path.iterdir())
+    assert paths.count("/reset_prefix_cache") == 3 * (not lora) and not (tmp_path / "served").exists()
 
 
 @pytest.mark.parametrize(

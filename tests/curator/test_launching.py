@@ -7,7 +7,6 @@ from accelerate.commands.launch import launch_command_parser
 from typer.testing import CliRunner
 
 from curator.cli.main import app
-from curator.training.fitting import split_batch
 from curator.training.recipes import SftConfig
 from replay.errors import BadInput
 from replay.files import bundled
@@ -66,9 +65,9 @@ def test_a_bad_layout_is_named(invoke, override, message):
 
 def test_a_step_has_as_many_examples_on_any_number_of_ranks():
     config = SftConfig(out="", labels="", curator={}, batch_size=4, accumulation=6)
-    assert [split_batch(config, ranks) for ranks in (1, 2, 4, 8, 24)] == [(4, 6), (4, 3), (3, 2), (3, 1), (1, 1)]
+    assert [config.split_batch(ranks) for ranks in (1, 2, 4, 8, 24)] == [(4, 6), (4, 3), (3, 2), (3, 1), (1, 1)]
     with pytest.raises(BadInput, match="24, which 5 processes cannot share"):
-        split_batch(config, 5)
+        config.split_batch(5)
 
 
 def test_the_gpu_check_runs_the_trainers(invoke):
@@ -77,3 +76,5 @@ def test_the_gpu_check_runs_the_trainers(invoke):
     assert result.exit_code == 0 and [t["name"] for t in trials] == ["SFT step", "policy-gradient step", "selector"]
     assert all(t["tokens_per_second"] > 0 and t["peak_gib"] > 0 and t["problem"] is None for t in trials)
     assert invoke("gpu --device cpu").exit_code == 2
+    result = invoke("gpu --device cpu --set vocab_size=1000000000000")
+    assert result.exit_code == 1 and result.stdout.count("failed: RuntimeError") == 3

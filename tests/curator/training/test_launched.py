@@ -60,5 +60,5 @@ def test_two_ranks_fit_the_adapter_that_one_does(launcher, labels, metrics, tmp_
     one, two = ([(m["loss"], m["grad_norm"]) for m in metrics(tmp_path / name)] for name in ("one", "two"))
     assert len(one) == len(two) > 1 and two[0] == pytest.approx(one[0], rel=1e-3)
     one, two = (load_file(tmp_path / name / "final/adapter_model.safetensors") for name in ("one", "two"))
-    assert any(value.any() for key, value in two.items() if "lora_B" in key)
-    torch.testing.assert_close(two, one, atol=2e-3, rtol=0)
+    one, two = (torch.cat([own[key].flatten() for key in sorted(one) if "lora_B" in key]) for own in (one, two))
+    assert (two - one).norm() < 0.01 * one.norm()

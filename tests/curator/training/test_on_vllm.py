@@ -50,9 +50,11 @@ async def test_an_actor_is_trained_and_then_measured_on_the_server(job, actors, 
 async def test_training_stops_when_the_server_keeps_its_old_weights(job, actors, metrics, tmp_path):
     made = job("actor", tmp_path, **SMALL | {"actor.vllm": actors.url})
     actors.fake("/collective_rpc", 200, {"results": [None]})
-    with pytest.raises(Fatal, match=r"sampler of step 2 is not on the current policy: .* exactly as before"):
-        await train_actor(made)
+    for _ in range(2):
+        with pytest.raises(Fatal, match=r"sampler of step 2 is not on the current policy: .* exactly as before"):
+            await train_actor(made)
     assert len(metrics(tmp_path)) == 1 and not (tmp_path / "final").exists()
+    (tmp_path / "served.json").unlink()
     made.table["train"]["max_logprob_gap"] = 1e-4
     with pytest.raises(Fatal, match="sampler of step 2 is not on the current policy: its log-probabilities differ"):
         await train_actor(made)
