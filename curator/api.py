@@ -68,6 +68,7 @@ def open_run(
     actor: object = None,
     actor_url: str | None = None,
     appworld_root: Place | None = None,
+    ray: str | None = None,
     other_actor: bool = False,
     settings: Mapping[str, object] | None = None,
 ) -> "Workbench":
@@ -75,7 +76,7 @@ def open_run(
     own = None if actor is None or isinstance(actor, str | os.PathLike) else actor
     name = OWN + own_name(own) if own is not None else actor and str(actor)
     flags = {"actor.name": name, "actor.url": actor_url, "engine.root": appworld_root and str(appworld_root)}
-    chosen = merge(nest(flags), nest(settings or {}))
+    chosen = merge(nest(flags | {"engine.ray": ray}), nest(settings or {}))
     return Workbench(
         expand(Path(folder)), Cast(chosen, Meter(validate(RunSettings, chosen).token_budget), other_actor, own)
     )

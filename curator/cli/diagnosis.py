@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Literal
 
 from curator.finding import find_curator
-from curator.jobs.worlds import STARTER, appworld_tasks, find_tasks
+from curator.jobs.worlds import STARTER, appworld_tasks, find_tasks, spread_worlds
 from curator.models import Model, with_model_defaults
+from replay.cluster.engine import ClusterEngine
+from replay.cluster.node import Node
 from replay.config import Table, validate
 from replay.errors import BadInput, Fatal, Fault
 from replay.files import cache_folder
 from replay.protocols import Actor, Request
 from replay.records import Message
+from replay.scheduling import together
 from replay.settings import ActorSettings, EngineSettings, ModelSettings
 from replay.worlds.appworld.engine import open_engine
 from replay.worlds.appworld.interpreter import TESTED_VERSION, Interpreter, find_interpreter
@@ -80,8 +83,37 @@ async def _examine_any(settings: EngineSettings) -> AsyncIterator[Finding]:
         yield Finding("world", "ok", f"Opened and checked {ids[0]}")
 
 
-def examine_engine(settings: EngineSettings) -> AsyncIterator[Finding]:
-    return {"appworld": _examine_appworld}.get(settings.world, _examine_any)(settings)
+async def examine_engine(settings: EngineSettings) -> AsyncIterator[Finding]:
+    """On this machine, and if it works here, on each node of the cluster."""
+    sound = True
+    async for finding in {"appworld": _examine_appworld}.get(settings.world, _examine_any)(settings):
+        sound &= finding.status != "failed"
+        yield finding
+    if sound and settings.ray:
+        for finding in await _cluster(settings):
+            yield finding
+
+
+async def _cluster(settings: EngineSettings) -> list[Finding]:
+    try:
+        tasks = find_tasks(settings)
+        async with spread_worlds(tasks, settings) as engine:
+            return await together(_node(engine, node, min(tasks.task_ids())) for node in engine.roster.nodes)
+    except _TROUBLE as error:
+        return [Finding("cluster", "failed", str(error), "Without --ray, worlds run on this machine.")]
+
+
+async def _node(engine: ClusterEngine, node: Node, task_id: str) -> Finding:
+    about = f"{node.machine.name}, with {node.machine.cpus:g} CPUs"
+    remedy = "Run `curator doctor` on that node."
+    try:
+        checkpoint = await engine.open(task_id, node=node)
+        await (await checkpoint.fork()).judge()
+    except _TROUBLE as error:
+        return Finding("node", "failed", f"{about}: {error}", remedy)
+    if node.lost:
+        return Finding("node", "failed", f"{about}, was lost while it played {task_id}", remedy)
+    return Finding("node", "ok", f"{about}, opened, branched and judged {task_id}")
 
 
 def _data(root: Root, settings: EngineSettings) -> Finding:

@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from curator.curators import CuratorSettings
 from curator.finding import CuratorModel, find_curator
-from curator.jobs.worlds import STARTER, WORLDS, find_tasks, place_engine
+from curator.jobs.worlds import STARTER, WORLDS, find_tasks, lasting, open_worlds, place_engine
 from curator.models import Model, with_model_defaults
 from curator.plugins import OWN, OwnActor, OwnCurator
 from replay.accounting import accounted, observed
+from replay.cluster.address import check_address
 from replay.config import Table, merge, validate
 from replay.errors import BadInput
 from replay.files import portable_path
@@ -91,6 +92,7 @@ class Stage:
         """`name` is the actor's entry in a run that is continued. `own` is an actor that is a Python object."""
         if own is None and settings.actor.name.startswith(OWN):
             raise BadInput(f"the actor {settings.actor.name} is a Python object, so only its script can replay it")
+        check_address(settings.engine.ray)
         self.name, self.settings = name or settings.actor.name, settings
         self.actor = Model(settings.actor, "actor") if own is None else OwnActor(own, settings.actor)
         self.meter = meter or Meter(settings.token_budget)
@@ -115,8 +117,8 @@ class Stage:
 
     def bind(self, run: Run) -> None:
         """Refuses a run whose episodes were played under another identity."""
-        lasting = set(PlaySettings.model_fields) - {"token_budget"}
-        run.bind(self.name, self.facts, self.settings.model_dump(mode="json", include=lasting))
+        kept = self.settings.model_dump(mode="json", include=set(PlaySettings.model_fields) - {"token_budget"})
+        run.bind(self.name, self.facts, kept | {"engine": lasting(self.settings.engine)})
         if self.settings.engine.allow_test_hints:
             run.note("test split", TEST_NOTE)
         run.note("starter", STARTER_NOTE if self.is_starter else None)
@@ -125,7 +127,7 @@ class Stage:
     async def engine(self) -> AsyncIterator[Engine]:
         settings = self.settings.engine
         with open_memo(Path(settings.memo)) if settings.memo else nullcontext() as memo:
-            async with self.tasks.open() as engine:
+            async with open_worlds(self.tasks, settings) as engine:
                 yield RememberingEngine(engine, memo, self.tasks.facts(), settings.step_timeout) if memo else engine
 
     @asynccontextmanager

@@ -4,9 +4,10 @@ import logging
 from collections.abc import Collection, Iterable, Sequence
 
 from curator.jobs.assembly import RunSettings, Stage, remembered, resolve
-from curator.jobs.worlds import STARTER, find_tasks, place_engine
+from curator.jobs.worlds import STARTER, find_tasks, lasting, open_worlds, place_engine
 from curator.plugins import OWN
 from replay.checking import check_all
+from replay.cluster.address import check_address
 from replay.config import Table, merge, validate
 from replay.errors import BadInput
 from replay.files import digest, portable_path
@@ -136,13 +137,14 @@ def run_engine(run: Run, chosen: Table) -> EngineSettings:
 
 
 def _remember_engine(run: Run, settings: EngineSettings) -> None:
-    run.update(settings=run.header.settings | {"engine": settings.model_dump(mode="json")})
+    run.update(settings=run.header.settings | {"engine": lasting(settings)})
 
 
 async def check_run(
     run: Run, settings: EngineSettings, ids: Sequence[str], concurrency: int, progress: Progress
 ) -> None:
     """The engine is started only if some trajectory has not been checked with it."""
+    check_address(settings.ray)
     tasks = find_tasks(settings)
     identity, own = digest(facts := tasks.facts())[:16], str(facts.get("engine.version", "")).rpartition(" ")[2]
     if run.header.agents:
@@ -162,7 +164,7 @@ async def check_run(
             others[0],
             own,
         )
-    async with tasks.open() as engine:
+    async with open_worlds(tasks, settings) as engine:
         await check_all(run, engine, identity, due, concurrency, progress)
 
 

@@ -1,16 +1,20 @@
 """The kinds of world that `engine.world` names, and what each brings with it."""
 
 import os
+import shutil
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from curator.curators import PROMPT_KEYS
 from curator.starter.root import starter_root
+from replay.cluster.engine import Catalogue, ClusterEngine, open_cluster
+from replay.cluster.server import Setup
 from replay.config import Table
 from replay.errors import BadInput
 from replay.files import expand
-from replay.protocols import TaskSet
+from replay.protocols import Engine
 from replay.settings import EngineSettings
 from replay.worlds.appworld.interpreter import find_interpreter
 from replay.worlds.appworld.root import Root
@@ -24,7 +28,9 @@ STARTER = "starter"
 class Kind:
     locate: Callable[[str, str], str]
     """From `engine.root` and the tasks that are asked for, where those are, for any working directory."""
-    load: Callable[[EngineSettings], TaskSet]
+    load: Callable[[EngineSettings], Catalogue]
+    variable: str
+    """Of the environment. On a node of a cluster, it tells where that node keeps the tasks."""
     actor: Table = field(default_factory=dict)
     curator: Table = field(default_factory=dict)
     """These two are defaults, under what a model was trained for."""
@@ -49,10 +55,11 @@ def appworld_tasks(settings: EngineSettings) -> AppWorldTasks:
 
 
 WORLDS = {
-    "appworld": Kind(_locate_appworld, appworld_tasks),
+    "appworld": Kind(_locate_appworld, appworld_tasks, "APPWORLD_ROOT"),
     "swe": Kind(
         source_of,
         SweTasks,
+        "CANOPY_CURATOR_SWE_TASKS",
         actor={"prompt": "prompts/actor/swe_v1.txt"},
         curator={key: f"prompts/swe/{role}_v1.txt" for role, key in PROMPT_KEYS.items()},
     ),
@@ -71,5 +78,27 @@ def place_engine(given: EngineSettings, selection: str = "") -> Table:
     }
 
 
-def find_tasks(settings: EngineSettings) -> TaskSet:
+def find_tasks(settings: EngineSettings) -> Catalogue:
     return WORLDS[settings.world].load(settings)
+
+
+def places_on_node(settings: EngineSettings) -> list[EngineSettings]:
+    """The driver's paths, and then the node's own. A node that lacks the driver's Python takes the cache's."""
+    own = os.environ.get(WORLDS[settings.world].variable) if settings.root != STARTER else None
+    roots = dict.fromkeys([settings.root, *([str(expand(own))] if own else [])])
+    python = settings.python if shutil.which(settings.python) else ""
+    return [settings.model_copy(update={"root": root, "python": python}) for root in roots]
+
+
+def spread_worlds(tasks: Catalogue, settings: EngineSettings) -> AbstractAsyncContextManager[ClusterEngine]:
+    return open_cluster(tasks, Setup(settings, tasks.facts(), places_on_node, find_tasks))
+
+
+def open_worlds(tasks: Catalogue, settings: EngineSettings) -> AbstractAsyncContextManager[Engine]:
+    """On this machine, or on the cluster that `engine.ray` names."""
+    return spread_worlds(tasks, settings) if settings.ray else tasks.open()
+
+
+def lasting(settings: EngineSettings) -> Table:
+    """What a run remembers. Not the cluster, which is gone sooner than the run: each command names its own."""
+    return settings.model_dump(mode="json", exclude={"ray"})

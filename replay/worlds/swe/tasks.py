@@ -19,7 +19,7 @@ from replay.protocols import Facts, Task
 from replay.records import Trajectory
 from replay.settings import EngineSettings
 from replay.worlds.scratch import scratch_folder
-from replay.worlds.swe.engine import SweEngine, task_of
+from replay.worlds.swe.engine import SweEngine
 from replay.worlds.swe.instances import HUB_ID, SUFFIXES, read_instances
 from replay.worlds.swe.sandbox import require_sandbox
 from replay.worlds.swe.testbed import Workshop
@@ -49,7 +49,15 @@ class SweTasks:
         return set(self._instances)
 
     def task(self, task_id: str) -> Task:
-        return task_of(self._instances[task_id])
+        return self._reader.task(task_id)
+
+    def answers(self, task_id: str) -> Sequence[str]:
+        return self._reader.answers(task_id)
+
+    @cached_property
+    def _reader(self) -> SweEngine:
+        """An engine that opens no world, and so needs no folder."""
+        return SweEngine(self._instances, Workshop(self._settings, Path(os.devnull), asyncio.Semaphore(0), []))
 
     def scenario(self, task_id: str) -> str:
         return self._instances[task_id].scenario

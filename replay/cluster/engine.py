@@ -1,0 +1,46 @@
+"""One engine, whose worlds are spread over a cluster."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Protocol
+
+from replay.cluster.link import connect
+from replay.cluster.node import Node
+from replay.cluster.roster import Patience, Roster, open_roster
+from replay.cluster.server import Setup
+from replay.cluster.world import ClusterWorld, Family
+from replay.protocols import Task, TaskSet
+from replay.records import Step
+
+
+class Catalogue(TaskSet, Protocol):
+    """Tasks that can be read as an engine reads them, on a driver that runs none."""
+
+    def answers(self, task_id: str) -> Sequence[str]: ...
+
+
+class ClusterEngine:
+    def __init__(self, tasks: Catalogue, roster: Roster) -> None:
+        self._tasks, self.roster = tasks, roster
+
+    def task(self, task_id: str) -> Task:
+        return self._tasks.task(task_id)
+
+    def answers(self, task_id: str) -> Sequence[str]:
+        return self._tasks.answers(task_id)
+
+    async def open(self, task_id: str, prefix: Sequence[Step] = (), node: Node | None = None) -> ClusterWorld:
+        world = ClusterWorld(Family(self.roster, task_id, tuple(prefix), node or await self.roster.roomiest()))
+        try:
+            await world.open()
+        except BaseException:
+            await world.close()
+            raise
+        return world
+
+
+@asynccontextmanager
+async def open_cluster(tasks: Catalogue, setup: Setup) -> AsyncIterator[ClusterEngine]:
+    """On the Ray cluster that `engine.ray` names."""
+    async with connect(setup.settings.ray) as cluster, open_roster(cluster, setup, Patience()) as roster:
+        yield ClusterEngine(tasks, roster)

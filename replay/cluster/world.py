@@ -1,0 +1,162 @@
+"""A world on some node. It remembers its steps, so that another node can take it over by running them again."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from replay.cluster.node import Node
+from replay.cluster.protocols import ServerLost
+from replay.cluster.roster import KEPT, Roster
+from replay.errors import Fatal, Fault, TaskFault
+from replay.protocols import FAILURE, Judgement, Outcome, Unrepeatable
+from replay.records import FAILED, Ending, Step
+
+T = TypeVar("T")
+
+_SHARED_TRIES, _LONE_TRIES = 2, 2
+_DISPLACEMENTS = 3
+"""No more than the times that an episode is started, so that they cannot add up to a quarantine."""
+
+
+class Displaced(Fault, Unrepeatable):
+    """A world's node was lost, and its steps came out differently on the next."""
+
+
+class _Deadly(Unrepeatable):
+    """The episode's code kills the server that runs it."""
+
+
+@dataclass
+class Family:
+    """A world that was opened, and all its forks. They share a node."""
+
+    roster: Roster
+    task_id: str
+    prefix: Sequence[Step]
+    node: Node
+    displaced_to: set[Node] = field(default_factory=set)
+
+    async def home(self) -> Node:
+        if self.node.lost:
+            node = await self.roster.roomiest()
+            self.node = node if self.node.lost else self.node
+        return self.node
+
+
+@dataclass(frozen=True)
+class _Done:
+    code: str
+    failed: bool
+    ending: Ending | None
+
+    @classmethod
+    def of(cls, code: str, outcome: Outcome) -> "_Done":
+        return cls(code, outcome.output.startswith(FAILURE), outcome.ending)
+
+
+class ClusterWorld:
+    def __init__(self, family: Family, steps: Sequence[_Done] = ()) -> None:
+        self._family, self._steps = family, list(steps)
+        self._place: tuple[Node, int] | None = None
+        self._building, self._in_prefix = asyncio.Lock(), False
+        self.drift: Sequence[int] = ()
+
+    async def open(self) -> None:
+        await self._persist(lambda node, number: asyncio.sleep(0))
+
+    async def execute(self, code: str) -> Outcome:
+        try:
+            outcome: Outcome = await self._persist(lambda node, number: node.call("execute", number, code))
+        except _Deadly:
+            outcome = Outcome(f"{FAILURE} The step killed the engine that ran it, so the episode was ended.", "crash")
+        except asyncio.CancelledError:
+            await self.close()
+            raise
+        self._steps.append(_Done.of(code, outcome))
+        return outcome
+
+    async def fork(self) -> "ClusterWorld":
+        child = ClusterWorld(self._family, self._steps)
+
+        async def fork(node: Node, number: int) -> None:
+            own = node.reserve()
+            try:
+                child.drift, child._place = await node.call("fork", own, number), (node, own)
+            except BaseException:
+                node.release(own)
+                raise
+
+        await self._persist(fork)
+        return child
+
+    async def judge(self) -> Judgement:
+        # A fail that the episode has earned stands, whatever becomes of its node.
+        forfeited = any(step.ending not in (None, "completed") for step in self._steps)
+        try:
+            if not forfeited:
+                return await self._persist(_judge)
+            if self._place:
+                return await _judge(*self._place)
+        except (_Deadly, ServerLost):
+            pass
+        return Judgement(FAILED)
+
+    async def close(self) -> None:
+        if self._place:
+            (node, number), self._place = self._place, None
+            node.release(number)
+
+    async def _persist(self, work: Callable[[Node, int], Awaitable[T]]) -> T:
+        """Do `work` on this world, wherever it has to be rebuilt for that.
+
+        A server that dies takes many calls with it. One is blamed only if, twice, it ran alone on a server that had
+        just answered, and the machine lived on.
+        """
+        losses = strikes = 0
+        while strikes < _LONE_TRIES:
+            node, alone, watched = await self._family.home(), losses >= _SHARED_TRIES, False
+            try:
+                async with node.turn(alone=alone):
+                    if alone:
+                        await node.call("ping")
+                        watched = True
+                    return await work(node, await self._number_on(node))
+            except ServerLost:
+                losses += 1
+            strikes += watched and await self._family.roster.outlived(node)
+        if self._in_prefix:
+            raise TaskFault(f"task {self._family.task_id}, or its recorded steps, kill the engine that opens it")
+        raise _Deadly("its steps kill the engine that runs them")
+
+    async def _number_on(self, node: Node) -> int:
+        async with self._building:
+            if self._place and self._place[0] is node:
+                return self._place[1]
+            number = node.reserve()
+            try:
+                await self._rerun(node, number)
+            except BaseException:
+                node.release(number)
+                raise
+            self._place = node, number
+            return number
+
+    async def _rerun(self, node: Node, number: int) -> None:
+        family, self._in_prefix = self._family, True
+        self.drift = await node.call("open", number, family.task_id, family.prefix)
+        self._in_prefix = False
+        for step in self._steps:
+            if _Done.of(step.code, await node.call("execute", number, step.code)) != step:
+                family.displaced_to.add(node)
+                if len(family.displaced_to) >= _DISPLACEMENTS:
+                    raise Fatal(
+                        f"stopped, because episodes of {family.task_id} lost their node {_DISPLACEMENTS} times, after "
+                        f"steps that do not repeat. Whose fault that is cannot be told. {KEPT}"
+                    )
+                raise Displaced("its node was lost, and its steps did not come out the same on another")
+
+
+async def _judge(node: Node, number: int) -> Judgement:
+    judgement: Judgement = await node.call("judge", number)
+    return judgement
