@@ -1,0 +1,90 @@
+"""Real Ray, and so always in a network namespace that has only loopback."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from curator.jobs.assembly import RunSettings, stage_for
+from curator.jobs.repairer import Repairer, run_curator
+from curator.repairing import failed_ids
+from replay.cluster import address
+from replay.config import nest
+from replay.errors import BadInput
+from replay.progress import Progress
+from replay.run import write_run
+
+TASKS = ["alarms-01_1", "alarms-04_1", "notes-01_1", "notes-04_1"]
+
+
+@pytest.fixture
+def offline(needs, request):
+    def run(*command):
+        fence = [needs("bwrap"), "--dev-bind", "/", "/", "--unshare-net", "--unshare-pid", "--die-with-parent"]
+        return subprocess.run(
+            [*fence, "--proc", "/proc", *map(str, command)],
+            env=os.environ | {"PYTHONPATH": str(request.config.rootpath)},
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+
+    return run
+
+
+async def test_a_run_that_loses_one_of_two_nodes_has_the_rows_of_a_local_run(offline, engine, solver_url, tmp_path):
+    local, spread = tmp_path / "local", tmp_path / "spread"
+    chosen = nest({f"{role}.{k}": v for role in ("actor", "curator") for k, v in (("name", "m"), ("url", solver_url))})
+    stage, settings = stage_for(local, RunSettings, chosen)
+    with write_run(local) as run:
+        stage.bind(run)
+        async with stage.replayer(run, engine) as replayer:
+            await replayer.collect(TASKS, 2, Progress())
+            shutil.copytree(local, spread)
+            repairer = Repairer.choose(run, run_curator(run, chosen, settings.engine), settings.seeds)
+            repairer.bind(run)
+            await repairer.repair(replayer, failed_ids(run, stage.name), Progress())
+
+    script = Path(__file__).with_name("two_nodes.py")
+    done = offline(sys.executable, script, tmp_path, "repair", spread, "--curator", "m", "--json")
+    assert done.returncode == 0, done.stderr
+    seen = json.loads(done.stdout.splitlines()[-1])
+
+    assert seen["status"] == 0, seen["stderr"]
+    assert min(seen["worlds"]) > 0
+    assert re.search(rf"Lost node .*{seen['killed'][:8]}.* Its [1-9]\d* world", seen["stderr"]), seen["stderr"]
+    for name in ("rows.jsonl", "branches.jsonl"):
+        here, there = (sorted((folder / name).read_text().splitlines()) for folder in (local, spread))
+        assert there == here and len(here) >= 4
+    assert seen["leftovers"] == []
+    assert json.loads(seen["stdout"]) and "Traceback" not in seen["stderr"] and "raylet" not in seen["stderr"]
+    assert '"ray"' not in (spread / "run.json").read_text()
+
+
+def test_an_address_where_nothing_listens_is_bad_input(offline, curator, tmp_path):
+    actor = ["--actor", "m", "--actor-url", "http://127.0.0.1:1/v1"]
+    done = offline(
+        *curator.argv, "collect", "--tasks", "dev", "--out", tmp_path / "run", *actor, "--ray", "127.0.0.1:2"
+    )
+    assert done.returncode == 2
+    assert done.stderr.startswith("error: --ray: nothing answers at 127.0.0.1:2") and done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("given", ["head", "head:0", "head:70000", "ray://head:10001", "a..b:1", ":6379", "Local"])
+def test_a_malformed_address_is_refused_before_anything_starts(given, tmp_path):
+    with pytest.raises(BadInput, match="HOST:PORT"):
+        stage_for(tmp_path, RunSettings, {"engine": {"ray": given}})
+
+
+def test_ray_is_needed_only_when_it_is_asked_for(monkeypatch):
+    for given in ("local", "auto", "head-1.example:6379", "[::1]:6379"):
+        address.check_address(given)
+    monkeypatch.setitem(sys.modules, "ray", None)
+    address.check_address("")
+    with pytest.raises(BadInput, match=r"canopy-curator\[ray\]"):
+        address.check_address("local")
