@@ -84,7 +84,7 @@ class Gateway:
             return bytes(await self._servers[key].answer.remote(request))
         except RayError as error:
             died = isinstance(error, RayActorError) and not error.actor_init_failed
-            return ServerLost("the node or its server died" if died else _gist(error, -1))
+            return ServerLost("the node or its server died" if died else _gist(error))
 
     async def kill(self, key: int) -> None:
         import ray
@@ -130,8 +130,10 @@ class Gateway:
         }
 
 
-def _gist(error: BaseException, line: int = 0) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[line].strip()
+def _gist(error: BaseException) -> str:
+    """One line. Ray puts whole tracebacks into its messages."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[-1 if "Traceback" in str(error) else 0].strip()
 
 
 def main(address: str, descriptor: str) -> None:

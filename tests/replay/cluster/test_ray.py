@@ -25,9 +25,9 @@ TASKS = ["alarms-01_1", "alarms-04_1", "notes-01_1", "notes-04_1"]
 @pytest.fixture
 def offline(needs, request):
     def run(*command):
-        fence = [needs("bwrap"), "--dev-bind", "/", "/", "--unshare-net", "--unshare-pid", "--die-with-parent"]
+        fence = [needs("bwrap"), "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
         return subprocess.run(
-            [*fence, "--proc", "/proc", *map(str, command)],
+            [*fence, *map(str, command)],
             env=os.environ | {"PYTHONPATH": str(request.config.rootpath)},
             capture_output=True,
             text=True,
