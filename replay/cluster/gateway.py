@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 import sys
 import tempfile
@@ -133,7 +134,8 @@ class Gateway:
 def _gist(error: BaseException) -> str:
     """One line. Ray puts whole tracebacks into its messages."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
-    return lines[-1 if "Traceback" in str(error) else 0].strip()
+    named = [line for line in lines if re.match(r"[\w.]+Error: ", line)]
+    return (named[-1] if named else lines[0]).strip()
 
 
 def main(address: str, descriptor: str) -> None:
