@@ -162,10 +162,17 @@ async def examine_model(table: Table, settings: ModelSettings, role: str) -> Asy
     quick = {"retry_seconds": min(settings.retry_seconds, 3), "request_timeout": min(settings.request_timeout, 120)}
     try:
         if not settings.url:
-            find_curator(table) if role == "curator" else Model(
-                validate(ActorSettings, with_model_defaults(table)), role
+            table = table | quick
+            found = (
+                find_curator(table)
+                if role == "curator"
+                else Model(validate(ActorSettings, with_model_defaults(table)), role)
             )
-            yield Finding(role, "ok", f"{settings.name} has weights, to run in this process")
+            if settings.vllm:
+                async with found.open():
+                    pass
+            place = f"is served at {settings.vllm}" if settings.vllm else "has weights, to run in this process"
+            yield Finding(role, "ok", f"{settings.name} {place}")
             return
         model = Model(settings.model_copy(update=quick | {"temperature": settings.temperature or 1.0}), role)
         async with model.open() as chat:
@@ -174,7 +181,9 @@ async def examine_model(table: Table, settings: ModelSettings, role: str) -> Asy
     except _TROUBLE as error:
         key = "" if os.environ.get(settings.api_key_env) else f" {settings.api_key_env} is not set."
         remedy = (
-            f"Check --{role} and --{role}-url, which usually ends in /v1.{key}" if settings.url else f"Check --{role}."
+            f"Check --{role} and --{role}-url, which usually ends in /v1.{key}"
+            if settings.url
+            else f"Check --{role}{f' and --{role}-vllm' if settings.vllm else ''}."
         )
         yield Finding(role, "failed", str(error), remedy)
         return

@@ -9,7 +9,16 @@ from rich.text import Text
 from typer import Argument, Exit, Option
 
 from curator.cli.diagnosis import Finding, examine_engine, examine_machine, examine_model
-from curator.cli.options import CuratorName, CuratorUrl, DecoderName, Json, OptionalConfig, PlayFlags, with_play_flags
+from curator.cli.options import (
+    CuratorName,
+    CuratorUrl,
+    CuratorVllm,
+    DecoderName,
+    Json,
+    OptionalConfig,
+    PlayFlags,
+    with_play_flags,
+)
 from curator.cli.terminal import note, out, plain, print_json, say
 from curator.jobs.assembly import STARTER_ACTOR, RunSettings
 from curator.jobs.worlds import STARTER, place_engine
@@ -29,11 +38,13 @@ def doctor(
     curator: CuratorName = None,
     decoder: DecoderName = None,
     curator_url: CuratorUrl = None,
+    curator_vllm: CuratorVllm = None,
     config: OptionalConfig = None,
     as_json: Json = False,
 ) -> None:
     """Check the engine, the data, the sandbox, the models and the devices, and say how to mend each."""
-    table = flags.table(config, **{"curator.name": curator, "curator.decoder": decoder, "curator.url": curator_url})
+    names = {"name": curator, "decoder": decoder, "url": curator_url, "vllm": curator_vllm}
+    table = flags.table(config, **{f"curator.{key}": value for key, value in names.items()})
     given = validate(RunSettings, table)
     engine = given.engine.model_copy(update=place_engine(given.engine, tasks))
     if engine.root == STARTER and not given.actor.name and not given.actor.url:
@@ -60,7 +71,7 @@ def doctor(
                 show(finding)
 
     asyncio.run(examine())
-    for finding in examine_machine({model.device for model in models.values() if not model.url}):
+    for finding in examine_machine({model.device for model in models.values() if not (model.url or model.vllm)}):
         show(finding)
     healthy = all(finding.status != "failed" for finding in findings)
     if as_json:

@@ -18,7 +18,7 @@ def check_address(address: str) -> None:
     if address not in ("", LOCAL, AUTO):
         _split(address)
     if address and not find_spec("ray"):
-        raise BadInput("--ray needs Ray, which is not installed. Install it with: pip install 'canopy-curator[ray]'")
+        raise BadInput("--ray needs Ray, which is not installed. Install it with: pip install 'ray>=2.61,<3'")
 
 
 def require_listener(address: str) -> None:

@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import Qwen3Config, Qwen3ForCausalLM
 
 from actor_rl import token_policy
@@ -147,3 +148,28 @@ def test_k3():
     assert k3(torch.tensor([0.5, 0.2]).log(), torch.tensor([0.25, 0.2]).log()).tolist() == pytest.approx(
         [0.193147, 0], abs=1e-6
     )
+
+
+def test_32000_tokens_make_no_whole_logits_matrix():
+    """At Qwen3-8B's width and vocabulary. On the meta device, tensors have shapes and no values."""
+
+    class Largest(TorchDispatchMode):
+        logits = 0
+
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            result = function(*arguments, **options or {})
+            if isinstance(result, torch.Tensor) and 151_936 in result.shape and 4096 not in result.shape:
+                self.logits = max(self.logits, result.numel())
+            return result
+
+    with torch.device("meta"):
+        model = Qwen3ForCausalLM(Qwen3Config(vocab_size=151_936, hidden_size=4096, num_hidden_layers=1))
+        hidden, chosen = torch.empty(32_000, 4096, requires_grad=True), torch.empty(32_000, dtype=torch.long)
+    kept = []
+    with (
+        Largest() as seen,
+        torch.autograd.graph.saved_tensors_hooks(lambda own: kept.append(own) or own, lambda own: own),
+    ):
+        token_policy.token_logprobs(model, hidden, chosen, TEMPERATURE)[0].sum().backward()
+    assert 0 < seen.logits < 32_000 * 151_936 / 30 and hidden.grad is not None
+    assert not [own for own in kept if 151_936 in own.shape], "the backward pass computes each chunk again"

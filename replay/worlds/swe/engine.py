@@ -26,6 +26,12 @@ def task_of(instance: Instance) -> Task:
     return Task(instance.instance_id, instance.problem_statement, {"repo": instance.scenario}, instance.scenario)
 
 
+def answers_of(instance: Instance) -> list[str]:
+    """The longer lines that the gold patch adds. A hint that spells one out gives the repair away."""
+    added = (line[1:].strip() for line in instance.patch.splitlines() if line[:1] == "+" != line[1:2])
+    return [line for line in added if len(line) >= 20]
+
+
 class SweEngine:
     def __init__(self, instances: Mapping[str, Instance], shop: Workshop) -> None:
         self._instances, self._shop = instances, shop
@@ -41,11 +47,7 @@ class SweEngine:
         return task_of(self._instances[task_id])
 
     def answers(self, task_id: str) -> Sequence[str]:
-        """The longer lines that the gold patch adds. A hint that spells one out gives the repair away."""
-        added = (
-            line[1:].strip() for line in self._instances[task_id].patch.splitlines() if line[:1] == "+" != line[1:2]
-        )
-        return [line for line in added if len(line) >= 20]
+        return answers_of(self._instances[task_id])
 
     async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> "SweWorld":
         self.task(task_id)

@@ -12,14 +12,14 @@ from contextlib import asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 
-from replay.errors import BadInput
+from replay.errors import BadInput, TaskFault
 from replay.files import digest, expand, write_atomically
 from replay.progress import Progress
 from replay.protocols import Facts, Task
 from replay.records import Trajectory
 from replay.settings import EngineSettings
 from replay.worlds.scratch import scratch_folder
-from replay.worlds.swe.engine import SweEngine
+from replay.worlds.swe.engine import SweEngine, answers_of, task_of
 from replay.worlds.swe.instances import HUB_ID, SUFFIXES, read_instances
 from replay.worlds.swe.sandbox import require_sandbox
 from replay.worlds.swe.testbed import Workshop
@@ -49,15 +49,12 @@ class SweTasks:
         return set(self._instances)
 
     def task(self, task_id: str) -> Task:
-        return self._reader.task(task_id)
+        if task_id not in self._instances:
+            raise TaskFault(f"there is no task {task_id}")
+        return task_of(self._instances[task_id])
 
     def answers(self, task_id: str) -> Sequence[str]:
-        return self._reader.answers(task_id)
-
-    @cached_property
-    def _reader(self) -> SweEngine:
-        """An engine that opens no world, and so needs no folder."""
-        return SweEngine(self._instances, Workshop(self._settings, Path(os.devnull), asyncio.Semaphore(0), []))
+        return answers_of(self._instances[task_id])
 
     def scenario(self, task_id: str) -> str:
         return self._instances[task_id].scenario
