@@ -205,6 +205,8 @@ class Launcher:
         with socket.create_server(("127.0.0.1", 0)) as taken:
             self.port = str(taken.getsockname()[1])
         self.common = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(bundled("")), "OMP_NUM_THREADS": "1"}
+        # Torch looks up a name for each peer's address. With this, the C library asks no name server.
+        self.common["RES_OPTIONS"] = "attempts:0"
 
     def environment(self, rank):
         ranks = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": "2"}
