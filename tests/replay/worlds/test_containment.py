@@ -61,7 +61,7 @@ async def test_the_actor_sees_its_error_and_goes_on(strict, tasks, code, message
 @pytest.mark.parametrize(
     ("code", "ending"),
     [
-        ("while True:\n    try:\n        while True: abs(1)\n    except BaseException: pass", "deadline"),
+        ("def spin():\n    while True: pass\nwhile True:\n    try: spin()\n    except BaseException: pass", "deadline"),
         ("sum(range(10**15))", "deadline"),
         ("x = bytearray(10**10)", "memory"),
         ("try:\n    x = bytearray(10**10)\nexcept MemoryError:\n    pass", "memory"),

@@ -11,10 +11,13 @@ from replay.worlds.appworld.interpreter import find_interpreter
 
 MOVES = {"apps.model_lib": "apps.lib.models.db", "apps.api_lib": "apps.lib.apis.local_remote"}
 RENAMES = {
+    '__version__ = "0.1.3.post1"': '__version__ = "0.2.0"',
     "null_patch_unsafe_execution": "raise_on_unsafe_execution",
     "raise_on_extra_parameters: bool = False": "raise_on_extra_parameters: bool = True",
     "_get_api_name_to_doc": "_renamed_docs",
     "_get_engine_to_details": "_renamed_details",
+    "apply_db_changes": "_renamed_apply",
+    "DISALLOWED_FUNCTION_PATHS": "_RENAMED_PATHS",
 }
 
 

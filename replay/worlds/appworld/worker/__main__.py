@@ -1,5 +1,6 @@
 """Entry point of a worker: `__main__.py build`, or `__main__.py player|judge SOCKET LIFELINE`."""
 
+import gc
 import importlib
 import importlib.util
 import json
@@ -22,11 +23,16 @@ def main() -> None:
     role, *descriptors = sys.argv[1:]
     del sys.path[0]
     environment = dict(os.environ)
+    # Start-up makes a million objects and next to no garbage.
+    gc.disable()
+    _load("internals.deferring").defer_matchers()
     module = _load("build_root" if role == "build" else role)
     # Importing AppWorld loads any .env above its folder, if its dotenv is too old to be told not to.
     os.environ.clear()
     os.environ.update(environment)
     if role == "build":
+        gc.freeze()
+        gc.enable()
         module.build(json.load(sys.stdin))
     else:
         _load("serving").serve(module.Role(), *map(int, descriptors))

@@ -10,7 +10,7 @@ from appworld.collections.api_docs import ApiDocCollection
 from appworld.collections.models import ModelCollection
 from appworld.common.constants import DB_VERSION
 
-from .layout import local_apps
+from .internals.layout import local_apps
 
 DATA = Path("data")
 

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from appworld.evaluator import evaluate_task
 
-from . import internals
+from .internals import tables, verdicts
+from .internals.clock import freeze_clock
+from .internals.layout import APPS
 from .serving import Message
 
 # The changes come from a process that ran actor code, so they may do nothing but change rows.
@@ -17,11 +19,14 @@ _FORBIDDEN = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH}
 class Role:
     def __init__(self) -> None:
         self._task_id = ""
+        self._bases: list[tables.Base] = []
 
     def warm(self) -> None:
-        internals.warm_models()
-        internals.warm_tests()
-        internals.freeze_clock()
+        tables.warm_models()
+        self._bases = [tables.Base(tables.START), tables.Base(tables.END)]
+        self._bases[1].warm()
+        verdicts.warm_tests()
+        freeze_clock()
 
     def pause(self) -> None:
         pass
@@ -29,7 +34,9 @@ class Role:
     def answer(self, request: Message) -> Message:
         if request["op"] == "open":
             self._task_id = request["task_id"]
-            internals.load_for_judging(self._task_id)
+            for base in self._bases:
+                base.adopt(self._task_id)
+            verdicts.load_for_judging(self._task_id)
             return {}
         try:
             return self._judge(json.loads(request["state"]))
@@ -41,7 +48,7 @@ class Role:
 
     def _judge(self, state: Message) -> Message:
         """The driver discards this process after a crash, so only a clean verdict has to leave it as it was."""
-        ends = {app: internals.connection(self._task_id, app) for app in internals.APPS}
+        ends = {app: tables.connection(self._task_id, app) for app in APPS}
         untouched = {app: end.total_changes for app, end in ends.items()}
         for app, changes in state["changes"].items():
             ends[app].set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY if action in _FORBIDDEN else 0)
@@ -50,10 +57,10 @@ class Role:
             ends[app].commit()
 
         folder = Path("experiments", "outputs", str(os.getpid()))
-        with internals.saved_hashes(folder, self._task_id, state["hashes"]) as experiment:
+        with verdicts.saved_hashes(folder, self._task_id, state["hashes"]) as experiment:
             tests = evaluate_task(self._task_id, experiment, suppress_errors=True, save_report=False)
 
         for app, end in ends.items():
             if app in state["changes"] or end.total_changes != untouched[app]:
-                internals.connection(self._task_id, app, "task_input").backup(end)
+                tables.connection(self._task_id, app, tables.START).backup(end)
         return {"passed": tests.success, "score": tests.pass_count / tests.num_tests}

@@ -4,7 +4,11 @@ import traceback
 from json import dumps
 from typing import Any
 
-from . import internals
+from .internals import tables
+from .internals.clock import freeze_clock
+from .internals.deferring import deferred
+from .internals.layout import APPS
+from .internals.world import QuietWorld, Validators, warm_apis, warm_shell
 from .memory import MemoryCap
 from .serving import Message
 from .watch import Watch
@@ -14,7 +18,8 @@ class Role:
     _world: Any
     _cap: MemoryCap
     _watch: Watch
-    _validators: internals.Validators
+    _validators: Validators
+    _base: tables.Base
 
     def __init__(self) -> None:
         self._opened: dict[str, int] = {}
@@ -22,16 +27,19 @@ class Role:
         self._output_chars = 0
 
     def warm(self) -> None:
-        internals.warm_models()
-        self._watch, self._validators = Watch(), internals.Validators()
-        internals.warm_apis()
-        internals.freeze_clock()
+        tables.warm_models()
+        self._watch, self._validators = Watch(), Validators()
+        warm_apis()
+        warm_shell()
+        self._base = tables.Base(tables.END)
+        self._base.warm()
+        freeze_clock()
 
     def pause(self) -> None:
-        self._validators.build()
         if self._serving:
             self._world.requester.client.__exit__(None, None, None)
             self._serving = False
+        deferred.catch_up()
 
     def answer(self, request: Message) -> Message:
         if request["op"] == "open":
@@ -39,8 +47,9 @@ class Role:
         return self._execute(request["code"]) if request["op"] == "execute" else self._state()
 
     def _open(self, task_id: str, data: str, settings: Message) -> Message:
-        self._world = internals.QuietWorld(
+        self._world = QuietWorld(
             task_id,
+            self._base,
             load_ground_truth=False,
             random_seed=settings["random_seed"],
             timeout_seconds=settings["step_timeout"],
@@ -78,8 +87,8 @@ class Role:
             return {"output": "", "ending": "memory", "flags": sorted(self._watch.flags)}
         written = {app for app, count in self._change_counts().items() if count != before[app]}
         for app in written:
-            self._validators.mark(app, internals.changes(world.task_id, app)[before[app] :])
-        # Asking costs an API call, and only a write to the supervisor app can change the answer.
+            self._validators.mark(app, tables.changes(world.task_id, app)[before[app] :])
+        # Only a write to the supervisor app can change the answer.
         if "supervisor" in written:
             self._done = world.task_completed()
         if len(output) > self._output_chars:
@@ -92,11 +101,11 @@ class Role:
         }
 
     def _change_counts(self) -> dict[str, int]:
-        return {app: len(internals.changes(self._world.task_id, app)) for app in internals.APPS}
+        return {app: len(tables.changes(self._world.task_id, app)) for app in APPS}
 
     def _state(self) -> Message:
         task_id = self._world.task_id
-        changes = {app: internals.changes(task_id, app)[count:] for app, count in self._opened.items()}
-        hashes = {app: dict(counts) for app, counts in internals.model_hashes(task_id).items() if counts}
+        changes = {app: tables.changes(task_id, app)[count:] for app, count in self._opened.items()}
+        hashes = {app: dict(counts) for app, counts in tables.model_hashes(task_id).items() if counts}
         # The standard json keeps an infinite amount, which AppWorld's own files turn into null.
         return {"state": dumps({"changes": {app: new for app, new in changes.items() if new}, "hashes": hashes})}

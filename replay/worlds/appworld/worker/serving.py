@@ -46,8 +46,8 @@ def serve(role: Role, descriptor: int, lifeline: int) -> NoReturn:
         role.warm()
         # The driver reads standard error only if this start fails. Left open, actor code could fill a disk with it.
         os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
-        gc.collect()
         gc.freeze()
+        gc.enable()
         _send(channel, {"pid": leader})
         _loop(role, channel)
     except BaseException:

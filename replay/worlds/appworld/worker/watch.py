@@ -14,7 +14,9 @@ import zoneinfo
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from . import internals
+from .internals import tables
+from .internals.layout import APPS
+from .internals.world import VERIFIER_DOORS
 
 GROUND_TRUTH, VERIFIER, DATABASE = "ground_truth", "verifier", "database"
 
@@ -49,9 +51,9 @@ class Watch:
         self._data = (os.path.realpath(data) + os.sep, os.path.realpath("data") + os.sep)
         sys.addaudithook(self._audit)
         client.event_hooks["request"].append(self._request)
-        for app in internals.APPS:
-            internals.connection(task_id, app).set_trace_callback(self._statement)
-        for owner, name in internals.VERIFIER_DOORS:
+        for app in APPS:
+            tables.connection(task_id, app).set_trace_callback(self._statement)
+        for owner, name in VERIFIER_DOORS:
             setattr(owner, name, self._tripwire(GROUND_TRUTH if name == "load" else VERIFIER))
 
     def read(self, code: str) -> None:

@@ -1,7 +1,15 @@
-"""The internal modules that AppWorld 0.2 moved, wherever the installed version has them."""
+"""Which version is installed, and where it has the internal modules that AppWorld 0.2 moved."""
 
 import importlib
 from typing import Any
+
+import appworld
+from appworld.apps import get_all_apps
+
+APPS: list[str] = get_all_apps()
+TESTED = appworld.__version__ == "0.1.3.post1"
+LACKING = (AttributeError, TypeError)
+"""What a call raises in a version that has changed or dropped the internal."""
 
 
 def _find(name: str, *modules: str) -> Any:

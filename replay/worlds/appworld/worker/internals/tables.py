@@ -1,0 +1,108 @@
+"""A task's databases: their base, loaded once for all forks, and the changes that an episode makes."""
+
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from appworld.apps import get_all_apps
+from appworld.collections.api_docs import ApiDocCollection
+from appworld.collections.models import ModelCollection
+from pydantic import BaseModel
+
+from .layout import APPS, LACKING, TESTED, databases, imports
+
+START, END = "task_input", "task_output"
+_BASE = "data/base_dbs"
+_LARGEST = 2**29
+"""SQLite lets a deserialized database grow to twice this."""
+
+
+class Base:
+    """The base databases in memory. A fork takes them for its task, where AppWorld would copy them from disk."""
+
+    def __init__(self, side: str) -> None:
+        self._side = side
+        self._engines = {app: engine for app in APPS if TESTED and (engine := _load(app, side))}
+
+    def adopt(self, task_id: str) -> None:
+        """Apply the task's own changes, and put the result in AppWorld's cache. It loads what it misses there."""
+        folder = databases.get_db_home_path(storage_type="disk", type=START, task_id=task_id)
+        for app, engine in self._engines.items():
+            file = databases.db_home_to_app_path(folder, app, format="auto")
+            if file.endswith(".jsonl"):
+                path = f"{home(task_id, self._side)}/{app}.db"
+                # A record finds its database again by this name.
+                engine.url = engine.url.set(database=f"file:{path.removeprefix(':memory:')}")
+                tracker = databases.DBChangesTracker(engine).start()
+                tracker.add_changes(databases.apply_db_changes(engine.raw_connection().connection, file))
+                databases.CachedDBHandler.set(path, engine, tracker)
+
+    def warm(self) -> None:
+        """Compile the commonest query of each model, which an engine remembers."""
+        for app, engine in self._engines.items():
+            models = imports.import_models_module(app).SQLModel
+            models.db.set(engine, None)
+            for model in models.models():
+                model.by_id(0)
+            models.db.engine = None
+
+
+def _load(app: str, side: str) -> Any:
+    """Deserialized, a database is one block that a query only reads. As pages, a scan would copy it into the fork."""
+    file = Path(_BASE, f"{app}.db")
+    engine = databases.get_db_engine(f":memory:{side}/{app}.db")
+    with suppress(OSError, sqlite3.Error, *LACKING):
+        if file.stat().st_size <= _LARGEST:
+            target = engine.raw_connection().connection
+            with closing(sqlite3.connect(file)) as source:
+                target.deserialize(source.serialize())
+            target.execute("SELECT count(*) FROM sqlite_master").fetchall()
+            return engine
+    return None
+
+
+def warm_models() -> None:
+    """Fill the caches that opening any task fills."""
+    if TESTED:
+        # To say that a class is no model, `abc` asks each of a thousand models, and each remembers the answer.
+        type(BaseModel).__subclasscheck__ = type.__subclasscheck__  # type: ignore[assignment, method-assign]
+    with suppress(*LACKING):
+        ApiDocCollection.load(load_apps=tuple(get_all_apps(skip_admin=True)), include_response_schemas=True)
+    if not TESTED:
+        ModelCollection.load(":memory:warm", _BASE, load_apps=APPS)
+        forget_databases()
+    for app in APPS:
+        with suppress(*LACKING):
+            for model in imports.import_models_module(app).SQLModel.models():
+                model.properties()
+
+
+def forget_databases() -> None:
+    databases.CachedDBHandler.reset()
+    # A connection to a file must not cross a fork.
+    for app in APPS:
+        databases.get_direct_cached_sqlite3_connection(f"{_BASE}/{app}.db").close()
+    databases.get_direct_cached_sqlite3_connection.cache_clear()
+
+
+def home(task_id: str, side: str = END) -> str:
+    return str(databases.get_db_home_path(storage_type="memory", type=side, task_id=task_id))
+
+
+def connection(task_id: str, app: str, side: str = END) -> sqlite3.Connection:
+    engine, _ = databases.CachedDBHandler.get(f"{home(task_id, side)}/{app}.db")
+    found: sqlite3.Connection = engine.raw_connection().connection
+    return found
+
+
+def changes(task_id: str, app: str) -> list[Any]:
+    """The SQL that has changed an app's database since the base, as (statement, parameters, many)."""
+    _, tracker = databases.CachedDBHandler.get(f"{home(task_id)}/{app}.db")
+    found: list[Any] = tracker.changes
+    return found
+
+
+def model_hashes(task_id: str) -> Any:
+    """Without these, the verifier sees no model as changed, and tests for collateral damage pass."""
+    return databases.ModelHashHandler.data[home(task_id)]
