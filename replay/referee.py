@@ -33,7 +33,8 @@ class Checkpoint:
         self.drift: Sequence[int] = ()
         self.users = 0
 
-    async def fork(self) -> World:
+    async def take(self) -> World:
+        """A world for one episode: a fork, unless nobody else wants this one and it has no prefix to run again."""
         async with self._opening:
             if self._opened is None:
                 try:
@@ -41,9 +42,13 @@ class Checkpoint:
                     self.drift = self._opened.drift
                 except Fault as fault:
                     self._opened = fault
-        if isinstance(self._opened, Fault):
-            raise self._opened
-        return await self._opened.fork()
+            opened = self._opened
+            if isinstance(opened, Fault):
+                raise opened
+            if self.users == 1 and not self._prefix:
+                self._opened = None
+                return opened
+        return await opened.fork()
 
     async def close(self) -> None:
         if self._opened and not isinstance(self._opened, Fault):
@@ -93,7 +98,7 @@ class Referee:
                 world = None
                 steps.clear()
                 try:
-                    world = await checkpoint.fork()
+                    world = await checkpoint.take()
                     return await play(world, self._actor, self._settings.actor, start, on_step)
                 except Unrepeatable as error:
                     lost = error
