@@ -8,7 +8,7 @@ from .internals import tables
 from .internals.clock import freeze_clock
 from .internals.deferring import deferred
 from .internals.layout import APPS
-from .internals.world import QuietWorld, Validators, warm_apis, warm_shell
+from .internals.world import QuietWorld, Validators, warm_apis, warm_completion, warm_shell
 from .memory import MemoryCap
 from .serving import Message
 from .watch import Watch
@@ -33,6 +33,7 @@ class Role:
         warm_shell()
         self._base = tables.Base(tables.END)
         self._base.warm()
+        warm_completion(self._base)
         freeze_clock()
 
     def pause(self) -> None:

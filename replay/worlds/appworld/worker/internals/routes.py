@@ -1,10 +1,9 @@
 """The apps' routes. Building all of them, and their docs, is half of a start-up, and an episode calls a few."""
 
 import importlib
-import inspect
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 from appworld import requester
 
@@ -39,12 +38,10 @@ def skip_docs() -> None:
 
 
 @cache
-def _addresses(app: str, include_private_apis: bool) -> dict[str, dict[str, str]]:
-    hidden = ["No-API-Docs"] if include_private_apis else ["No-API-Docs", "Private-API"]
+def _addresses(app: str, include_private_apis: Literal[True]) -> dict[str, dict[str, str]]:
     return {
         route.endpoint.__name__: {"path": f"/{app}{route.path_format}", "method": method}
         for route in imports.import_apis_module(app).app.routes
-        if isinstance(route, _routing.APIRoute)
-        and not any(word in (inspect.getdoc(route.endpoint) or "") for word in hidden)
+        if isinstance(route, _routing.APIRoute) and "No-API-Docs" not in (route.endpoint.__doc__ or "")
         for method in route.methods
     }

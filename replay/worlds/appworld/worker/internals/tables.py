@@ -1,7 +1,8 @@
 """A task's databases: their base, loaded once for all forks, and the changes that an episode makes."""
 
 import sqlite3
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +41,29 @@ class Base:
 
     def warm(self) -> None:
         """Compile the commonest query of each model, which an engine remembers."""
-        for app, engine in self._engines.items():
-            models = imports.import_models_module(app).SQLModel
-            models.db.set(engine, None)
-            for model in models.models():
-                model.by_id(0)
-            models.db.engine = None
+        for app in self._engines:
+            with self._selected(app) as models:
+                for model in models.models():
+                    model.by_id(0)
+
+    def rehearse(self, app: str, setup: str, work: Callable[[], object]) -> None:
+        """Run the SQL `setup` and then `work` on an app's database, and put it back as it was."""
+        if app in self._engines:
+            database = self._engines[app].raw_connection().connection
+            saved = database.serialize()
+            # A rehearsal that fails on some root's data only leaves its forks slower.
+            with self._selected(app), suppress(Exception):
+                database.executescript(setup)
+                work()
+            database.rollback()
+            database.deserialize(saved)
+
+    @contextmanager
+    def _selected(self, app: str) -> Iterator[Any]:
+        models = imports.import_models_module(app).SQLModel
+        models.db.set(self._engines[app], None)
+        yield models
+        models.db.engine = None  # Otherwise it would miss the engine's new name and tracker.
 
 
 def _load(app: str, side: str) -> Any:
@@ -81,7 +99,7 @@ def warm_models() -> None:
 def forget_databases() -> None:
     databases.CachedDBHandler.reset()
     # A connection to a file must not cross a fork.
-    for app in APPS:
+    for app in () if TESTED else APPS:
         databases.get_direct_cached_sqlite3_connection(f"{_BASE}/{app}.db").close()
     databases.get_direct_cached_sqlite3_connection.cache_clear()
 

@@ -17,6 +17,11 @@ from .deferring import deferred
 from .layout import APPS, LACKING, TESTED, databases, imports
 
 _INSERT = re.compile(r"INSERT INTO (\w+)")
+_A_TASK = """
+INSERT INTO supervisors (id, first_name, last_name, email, phone_number, birthday)
+VALUES (1, 'A', 'B', 'a@example.com', '5550100000', '1990-01-01');
+INSERT INTO tasks (supervisor_id, instruction, answer) VALUES (1, 'Rehearse.', 'null');
+"""
 VERIFIER_DOORS = ((GroundTruth, "load"), (Task, "load"), (evaluator, "evaluate_task"), (AppWorld, "evaluate"))
 
 
@@ -94,6 +99,17 @@ def warm_apis() -> None:
     QuietWorld.clients[requester.apps] = requester.client
     apis.close()
     tables.forget_databases()
+
+
+def warm_completion(base: tables.Base) -> None:
+    """Nearly every branch completes its task, which no prefix has done. So each would compile that SQL itself."""
+
+    def complete() -> None:
+        for client in QuietWorld.clients.values():
+            client.post("/supervisor/message", json={"answer": "done"})
+        imports.import_models_module("supervisor").Task.first()
+
+    base.rehearse("supervisor", _A_TASK, complete)
 
 
 def warm_shell() -> None:
