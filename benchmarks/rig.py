@@ -23,24 +23,32 @@ from replay.worlds.appworld.root import Root
 QUIET_CHROMIUM = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
+@dataclass(frozen=True)
+class Stock:
+    """One process of stock AppWorld. A call plays an episode in it."""
+
+    process: "subprocess.Popen[str]"
+
+    def __call__(self, task_id: str, prefix: Sequence[str], steps: Sequence[str], hold: bool = False) -> dict[str, Any]:
+        request = {"task_id": task_id, "prefix": prefix, "steps": steps, "hold": hold}
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+
 @contextmanager
-def stock_appworld(
-    interpreter: Interpreter, root: Root, home: Path, *flags: str
-) -> Iterator[Callable[[str, Sequence[str], Sequence[str]], dict[str, Any]]]:
-    """Yields a function that plays (task, prefix, steps) in stock AppWorld, which writes its files under `home`."""
+def stock_appworld(interpreter: Interpreter, root: Root, home: Path, *flags: str) -> Iterator[Stock]:
+    """It writes its files under `home`."""
     (home / "data").symlink_to(root.data)
     command = [interpreter.executable, "-B", "-P", Path(__file__).with_name("stock.py"), *flags]
     pipe = subprocess.PIPE
     with subprocess.Popen(
         command, cwd=home, env=interpreter.environment(home), stdin=pipe, stdout=pipe, text=True
-    ) as stock:
-
-        def play(task_id: str, prefix: Sequence[str], steps: Sequence[str]) -> dict[str, Any]:
-            print(json.dumps({"task_id": task_id, "prefix": prefix, "steps": steps}), file=stock.stdin, flush=True)
-            return json.loads(stock.stdout.readline())
-
-        stock.stdout.readline()
-        yield play
+    ) as process:
+        try:
+            process.stdout.readline()
+            yield Stock(process)
+        finally:
+            process.kill()  # Its own exit takes a second.
 
 
 def fenced(code: str) -> str:

@@ -2,11 +2,9 @@
 
 import asyncio
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.rig import stock_appworld
 from curator.starter.program import solution
 from replay.records import Step
 from replay.settings import EngineSettings
@@ -40,6 +38,7 @@ ACTIONS = [
     "print(apis.venmo.create_transaction(access_token=tokens['venmo'], receiver_email='ben@example.com', amount={n}))",
     "print(apis.api_docs.show_api_doc(app_name='phone', api_name='login'))",
     "apis.supervisor.complete_task()",
+    "apis.supervisor.complete_task(answer={n}, status='fail')",
 ]
 DUMP = """
 handler = type(requester).__init__.__globals__["set_local_dbs"].__globals__["CachedDBHandler"]
@@ -55,19 +54,13 @@ actions = st.lists(
 )
 
 
-@pytest.fixture(scope="module")
-def stock(interpreter, root, tmp_path_factory):
-    with stock_appworld(interpreter, root, tmp_path_factory.mktemp("stock"), "--isolate") as play:
-        yield play
-
-
 async def finish(world, codes):
     outcomes = [await world.execute(code) for code in codes]
     inspector = await world.fork()  # Reading the tables is flagged, so a copy does it.
     tables = (await inspector.execute(DUMP)).output
     await inspector.close()
     verdict = (await world.judge()).verdict
-    return [*(outcome.output for outcome in outcomes), tables], verdict.model_dump()
+    return [*(outcome.output for outcome in outcomes), tables], verdict.model_dump(), outcomes[-1].ending
 
 
 async def test_forked_branches_equal_stock_appworld(engine, stock, tasks):
@@ -83,10 +76,11 @@ async def test_forked_branches_equal_stock_appworld(engine, stock, tasks):
         early, first = await checkpoint.fork(), await checkpoint.fork()
         found = [await finish(first, own), await finish(early, other), await finish(await checkpoint.fork(), other)]
         await checkpoint.close()
-        for (outputs, verdict), reference in zip(found, [*expected, expected[1]], strict=True):
+        for (outputs, verdict, ending), reference in zip(found, [*expected, expected[1]], strict=True):
             assert "alarms" in outputs[-1]
             assert outputs == reference["outputs"][checkpoint_id:]
             assert verdict == reference["verdict"]
+            assert (ending == "completed") == reference["completed"]
             verdicts.add(verdict["score"])
 
     @settings(max_examples=20)

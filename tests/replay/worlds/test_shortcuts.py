@@ -1,0 +1,89 @@
+"""Each shortcut of the workers, where it could differ from stock AppWorld. Whole episodes are in test_forking.py."""
+
+from benchmarks.rig import ScriptedActor
+from curator.starter.program import solution
+from replay.progress import Progress
+from replay.worlds.appworld.world import AppWorldWorld
+
+TASK = "alarms-04_1"
+ROUTES = """
+def field(f):
+    checks = [check.__name__ for check in [*f.validators, *(f.pre_validators or ())]]
+    inner = [*(f.sub_fields or ()), *getattr(f.type_, "__fields__", {}).values()]
+    return f.name, f.alias, str(f.outer_type_), f.required, str(f.default), checks, [field(g) for g in inner]
+
+def route(r):
+    d = r.dependant
+    fields = [*d.path_params, *d.query_params, *d.body_params, *d.header_params, r.secure_cloned_response_field]
+    return r.path, sorted(r.methods), len(d.dependencies), r.response_model_exclude_unset, [field(f) for f in fields]
+
+addresses = type(requester).__init__.__globals__["_get_api_name_to_doc"]
+for mount in requester.client.app.routes:
+    if (app := mount.path[1:]) in requester.apps:
+        print(app, sorted((name, doc["path"], doc["method"]) for name, doc in addresses(app, include_private_apis=True).items()))
+        print(app, [hash(str(route(r))) for r in mount.app.routes if type(r).__name__ == "APIRoute"])
+"""
+REFUSED = [
+    "import sys",
+    "import json, socket as s",
+    "from subprocess import PIPE",
+    "def f():\n    import shutil",
+    "import xml.dom",
+    "from xml.dom import minidom",
+    "print(open)\nopen('x')",
+    "exit()",
+    "import os\nos . listdir('.')",
+    "import os as o\no.system('true')",
+    "from os import walk as stroll\nstroll('.')",
+    "from time import sleep\nsleep(0)",
+    "from pathlib import Path\np = Path('x')\np.unlink()",
+    'print(f"{json.load(None)}")',
+]
+ALLOWED = [
+    "import os, math as m; print(m.pi)",
+    "from collections.abc import Mapping; import os.path",
+    "from . import x",
+    "print('import sys; open(1)'.replace('1', '2'))",
+    "import time; sleep = lambda: 1; print(sleep())",
+    "import (",
+]
+
+
+async def outputs(record, stock, codes):
+    found = [step.output for step in (await record(TASK, codes)).steps]
+    assert found == stock(TASK, codes, [])["outputs"]
+    return found
+
+
+async def test_routes_that_are_built_late_are_those_of_stock(record, stock):
+    wrong = "apis.phone.login(username='x', password='y')", "apis.venmo.signup(email=1)", "apis.phone.index()"
+    *_, listed = await outputs(record, stock, [*wrong, ROUTES])
+    assert listed.count("'GET'") > 100 and "[cut:" not in listed
+
+
+async def test_the_quick_syntax_check_refuses_what_stock_refuses(record, stock):
+    found = await outputs(record, stock, [*REFUSED, *ALLOWED])
+    assert ["is not allowed" in output for output in found] == [True] * len(REFUSED) + [False] * len(ALLOWED)
+
+
+async def test_the_shell_that_the_parent_made_is_as_new(record, stock):
+    found = await outputs(record, stock, ["print(sorted(globals()))", "print(get_ipython().execution_count, len(In))"])
+    assert "requester" in found[0]
+
+
+async def test_a_task_with_a_whole_database_does_not_get_the_preloaded_base(strict, record, tasks):
+    codes = solution(tasks["alarms-04_2"])
+    whole = await record("alarms-04_2", codes, strict.engine)
+    assert whole.verdict.passed and whole.steps == (await record("alarms-04_2", codes)).steps
+
+
+async def test_only_a_task_that_is_played_several_times_is_forked(replayer_for, monkeypatch):
+    forks, fork = [], AppWorldWorld.fork
+    monkeypatch.setattr(AppWorldWorld, "fork", lambda world: forks.append(world) or fork(world))
+    actor = ScriptedActor(lambda _: "print('used' in globals()); used = apis.supervisor.complete_task()")
+    for name, episodes, concurrency, expected in (("once", 1, 3, 0), ("group", 3, 3, 3), ("in turn", 3, 1, 0)):
+        forks.clear()
+        replayer = replayer_for(actor, name=name, concurrency=concurrency)
+        played = map(replayer.run.find, await replayer.collect([TASK], episodes, Progress()))
+        assert [trajectory.steps[0].output for trajectory in played] == ["False\n"] * episodes
+        assert len(forks) == expected
