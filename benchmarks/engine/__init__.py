@@ -1,0 +1,1 @@
+"""The engine beside stock AppWorld. The method is in docs/benchmarks.md."""

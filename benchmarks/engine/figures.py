@@ -1,0 +1,51 @@
+"""Paired measurements, as the ratios that are printed and stored."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Medians over the rounds. A ratio is stock's amount over the engine's in one round."""
+
+    unit: str
+    stock: float
+    engine: float
+    ratio: float
+    low: float
+    high: float
+    rounds: int
+    target: float | None
+
+    @classmethod
+    def of(cls, pairs: Sequence[tuple[float, float]], unit: str, target: float | None = None) -> "Figure":
+        ratios = [stock / engine for stock, engine in pairs]
+        amounts = (*map(statistics.median, zip(*pairs, strict=True)), statistics.median(ratios))
+        return cls(unit, *(round(amount, 3) for amount in (*amounts, min(ratios), max(ratios))), len(pairs), target)
+
+    @property
+    def missed(self) -> bool:
+        return self.target is not None and self.ratio < self.target
+
+    def __str__(self) -> str:
+        aim = f", target {self.target:g}x{': MISSED' if self.missed else ''}" if self.target else ""
+        sides = f"stock {self.stock:.5g} {self.unit}, engine {self.engine:.5g} {self.unit}"
+        return f"{sides}: {self.ratio:.1f}x ({self.low:.1f} to {self.high:.1f} in {self.rounds} rounds){aim}"
+
+
+@dataclass(frozen=True)
+class Growth:
+    """Each side's amount at one size, and at ten times that."""
+
+    unit: str
+    stock: tuple[float, float]
+    engine: tuple[float, float]
+
+    @classmethod
+    def of(cls, small: Figure, large: Figure) -> "Growth":
+        return cls(small.unit, (small.stock, large.stock), (small.engine, large.engine))
+
+    def __str__(self) -> str:
+        sides = {"stock": self.stock, "engine": self.engine}
+        return ", ".join(f"{side} {a:.4g} -> {b:.4g} {self.unit} ({b / a:.2f}x)" for side, (a, b) in sides.items())
