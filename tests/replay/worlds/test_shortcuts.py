@@ -61,6 +61,12 @@ async def test_routes_that_are_built_late_are_those_of_stock(record, stock):
     assert listed.count("'GET'") > 100 and "[cut:" not in listed
 
 
+async def test_an_app_that_raises_looks_the_same_from_one_thread(record, stock, tasks):
+    calls = [f"print(apis.phone.show_alarm(access_token=token, alarm_id={n}))" for n in (10**30, 999, 1)]
+    _, crashed, refused, shown = await outputs(record, stock, [solution(tasks[TASK])[0], *calls])
+    assert "OverflowError" in crashed and "409" in refused and "snooze" in shown
+
+
 async def test_the_quick_syntax_check_refuses_what_stock_refuses(record, stock):
     found = await outputs(record, stock, [*REFUSED, *ALLOWED])
     assert ["is not allowed" in output for output in found] == [True] * len(REFUSED) + [False] * len(ALLOWED)

@@ -76,6 +76,7 @@ def _loop(role: Role, channel: socket.socket) -> None:
         request, descriptors = received
         if request["op"] == "fork":
             role.pause()
+            gc.freeze()  # A collection in the child would write to, and so copy, every page that it looks at.
             # Python reseeds `random` in a child.
             state = random.getstate()
             child = socket.socket(fileno=descriptors[0])

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cache
 
 from appworld.common import safety_guard
 
@@ -10,6 +11,9 @@ _WORD = re.compile(r"\w+")
 
 class QuickGuard(safety_guard.SafetyGuard):  # type: ignore[misc]
     """Passes code in which the check could find nothing, and leaves all other code to it."""
+
+    # It looks each module up again for each of its functions, after every step.
+    module_by_path = staticmethod(cache(safety_guard.SafetyGuard.module_by_path))
 
     def __init__(self) -> None:
         super().__init__()

@@ -89,6 +89,7 @@ def warm_apis() -> None:
     if TESTED:
         routes.defer_routes()
         routes.skip_docs()
+        routes.answer_on_one_thread()
     # Starting them reads no table, so empty databases do.
     source = ":memory:warm" if TESTED else "data/base_dbs"
     apis, requester = ApiCollection.load(":memory:warm", source, load_apps=APPS)
