@@ -37,20 +37,20 @@ class Race:
 RACES = {
     0: [
         Race("repair", 3.5, weighed=True),
-        Race("eight_hints", 9, share=0.4, hints=8),
-        Race("ten_step_branches", share=0.6, branch_steps=10),
-        Race("repair_200_steps", share=0.2, prefix_steps=200, weighed=True),
+        Race("eight_hints", 9, share=0.2, hints=8),
+        Race("ten_step_branches", share=0.3, branch_steps=10),
+        Race("repair_200_steps", share=0.1, prefix_steps=200, weighed=True),
     ],
-    30_000: [Race("repair_30k_rows", share=0.6, weighed=True)],
+    30_000: [Race("repair_30k_rows", share=0.5, weighed=True)],
     300_000: [
         Race("repair_300k_rows", 3, weighed=True),
-        Race("eight_hints_300k_rows", 6, share=0.4, hints=8),
-        Race("ten_step_branches_300k_rows", share=0.6, branch_steps=10),
+        Race("eight_hints_300k_rows", 6, share=0.2, hints=8),
+        Race("ten_step_branches_300k_rows", share=0.3, branch_steps=10),
     ],
 }
 """By the number of rows that the base databases are padded with."""
 TENFOLD = {"rows": ("repair_30k_rows", "repair_300k_rows"), "steps": ("repair", "repair_200_steps")}
-GROUP_TARGET, GROUP_SHARE = 5, 0.4
+GROUP_TARGET, GROUP_SHARE = 5, 0.2
 
 
 async def measure(rounds: int, folder: Path) -> AsyncIterator[tuple[str, Figure | Growth]]:
@@ -92,7 +92,7 @@ async def report(rounds: int) -> dict[str, Figure | Growth]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 16), metavar="N", help="1 to 15")
+    parser.add_argument("--rounds", type=int, default=10, choices=range(1, 21), metavar="N", help="1 to 20")
     parser.add_argument("--out", type=Path, help="where to write the figures, as JSON")
     arguments = parser.parse_args()
     figures = asyncio.run(report(arguments.rounds))
