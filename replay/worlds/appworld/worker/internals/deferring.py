@@ -3,6 +3,7 @@
 import importlib
 import mmap
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 _PLACES = 4096
@@ -44,6 +45,7 @@ class _Later:
 
 
 def defer_matchers() -> None:
-    """Call this before AppWorld is imported. It imports libcst's matchers, a quarter of its import time, and uses
+    """Call this before AppWorld is imported. It imports libcst's matchers, a fifth of its import time, and uses
     them only on code that has an import statement."""
-    vars(importlib.import_module("libcst")).setdefault("matchers", _Later("libcst.matchers"))
+    with suppress(ImportError):
+        vars(importlib.import_module("libcst")).setdefault("matchers", _Later("libcst.matchers"))

@@ -17,6 +17,7 @@ START, END = "task_input", "task_output"
 _BASE = "data/base_dbs"
 _LARGEST = 2**29
 """SQLite lets a deserialized database grow to twice this."""
+_LARGEST_PAGE = 2**16
 
 
 class Base:
@@ -74,7 +75,9 @@ def _load(app: str, side: str) -> Any:
         if file.stat().st_size <= _LARGEST:
             target = engine.raw_connection().connection
             with closing(sqlite3.connect(file)) as source:
-                target.deserialize(source.serialize())
+                image = source.serialize()
+            # A fork that outgrows the block may have to copy it. SQLite reads the true size from the header.
+            target.deserialize(image + bytes(_LARGEST_PAGE * (1 + len(image) // 16 // _LARGEST_PAGE)))
             target.execute("SELECT count(*) FROM sqlite_master").fetchall()
             return engine
     return None
