@@ -1,1 +1,1 @@
-"""What runs under AppWorld's interpreter. It imports only the standard library, `appworld`, its libraries and itself."""
+"""What runs under AppWorld's interpreter. It imports the standard library, `appworld` and its dependencies."""
