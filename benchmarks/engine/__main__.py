@@ -37,7 +37,7 @@ class Race:
 RACES = {
     0: [
         Race("repair", 3.5, weighed=True),
-        Race("eight_hints", 9, share=0.2, hints=8),
+        Race("eight_hints", 9, share=0.3, hints=8),
         Race("ten_step_branches", share=0.3, branch_steps=10),
         Race("repair_200_steps", share=0.1, prefix_steps=200, weighed=True),
     ],
