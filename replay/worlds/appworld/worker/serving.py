@@ -46,8 +46,8 @@ def serve(role: Role, descriptor: int, lifeline: int) -> NoReturn:
         role.warm()
         # The driver reads standard error only if this start fails. Left open, actor code could fill a disk with it.
         os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
-        gc.collect()
         gc.freeze()
+        gc.enable()
         _send(channel, {"pid": leader})
         _loop(role, channel)
     except BaseException:
@@ -76,6 +76,7 @@ def _loop(role: Role, channel: socket.socket) -> None:
         request, descriptors = received
         if request["op"] == "fork":
             role.pause()
+            gc.freeze()  # A collection in the child would write to, and so copy, every page that it looks at.
             # Python reseeds `random` in a child.
             state = random.getstate()
             child = socket.socket(fileno=descriptors[0])
