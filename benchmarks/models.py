@@ -3,18 +3,17 @@
 import argparse
 import asyncio
 import os
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import orjson
 import torch
 from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
 
 from actor_rl.loading import load_model
 from actor_rl.samplers.in_process import InProcessSampler
 from actor_rl.weights import find_weights
+from benchmarks.figures import Figure, conclude
 from benchmarks.rig import fenced
 from curator.finding import find_curator
 from curator.reading import Reader
@@ -29,7 +28,7 @@ from replay.settings import ActorSettings
 
 EPISODES, TURNS, STEPS = 32, 2, 20
 SETTINGS = ActorSettings(prompt="prompts/starter/actor_v1.txt", turn_tokens=16, device="cpu", threads=1)
-TARGETS = {"sampler": 3.0, "sampler_random_weights": 3.0, "selector": 8.0}
+AIMS = {"sampler": ("ms a token", 3), "sampler_random_weights": ("ms a token", 3), "selector": ("ms", 8)}
 
 
 def failure_of(task: StarterTask) -> Trajectory:
@@ -102,11 +101,11 @@ def timed(work: Callable[..., object], *arguments: object) -> tuple[float, objec
     began = time.perf_counter()
     result = work(*arguments)
     result = asyncio.run(result) if asyncio.iscoroutine(result) else result
-    return time.perf_counter() - began, result
+    return 1000 * (time.perf_counter() - began), result
 
 
 @torch.no_grad()
-def measure(rounds: int) -> dict[str, list[dict[str, float]]]:
+def measure(rounds: int) -> dict[str, list[tuple[float, float]]]:
     actor, tokenizer = load_model(find_weights("adapters/actor"), SETTINGS)
     torch.manual_seed(0)
     actors = {"sampler": actor, "sampler_random_weights": AutoModelForCausalLM.from_config(actor.config).eval()}
@@ -114,19 +113,19 @@ def measure(rounds: int) -> dict[str, list[dict[str, float]]]:
     (selector, _), reader = (load(curator.weights["selector"], curator.settings) for load in (load_model, Reader))
     menus = LocalSelector(None, reader, curator.settings.form("selector", reader.fits))
 
-    found: dict[str, list[dict[str, float]]] = {name: [] for name in TARGETS}
+    found: dict[str, list[tuple[float, float]]] = {name: [] for name in AIMS}
     tasks = starter_tasks(0)
     for failure in map(failure_of, tasks[:: len(tasks) // (rounds + 1)][: rounds + 1]):
         branches = branches_of(failure)
         for name, model in actors.items():
             (plain, theirs), (own, ours) = (timed(way, model, tokenizer, branches) for way in (by_generate, by_sampler))
             # The two draw other random numbers, so they write a little more or less.
-            found[name].append({"plain": plain, "ours": own, "ratio": plain / theirs / (own / ours)})
+            found[name].append((plain / theirs, own / ours))
         menu = menus.menu(failure)
         (plain, theirs), (own, ours) = (timed(way, selector, menu) for way in (one_by_one, score_options))
         if len(ours) != STEPS or not torch.allclose(ours, theirs, atol=1e-3):
             raise SystemExit(f"the selector's scores differ from the plain ones on {failure.id}")
-        found["selector"].append({"plain": plain, "ours": own, "ratio": plain / own})
+        found["selector"].append((plain, own))
     # The first round warms both sides up.
     return {name: own[1:] for name, own in found.items()}
 
@@ -137,28 +136,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="where to write the figures, as JSON")
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    figures = {}
-    for name, rounds in measure(arguments.rounds).items():
-        ratios = [own["ratio"] for own in rounds]
-        figures[name] = {
-            **{
-                f"{side}_ms": round(1000 * statistics.median(own[side] for own in rounds), 1)
-                for side in ("plain", "ours")
-            },
-            **{
-                "ratio": round(statistics.median(ratios), 2),
-                "low": round(min(ratios), 2),
-                "high": round(max(ratios), 2),
-            },
-            "target": TARGETS[name],
-        }
-        line = "plain {plain_ms} ms, ours {ours_ms} ms: {ratio}x ({low} to {high}), target {target}x"
-        print(f"{name}: {line.format(**figures[name])}")
-    if arguments.out:
-        record = {"format": 1, "rounds": arguments.rounds, **figures}
-        arguments.out.write_bytes(orjson.dumps(record, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
-    if any(figure["ratio"] < figure["target"] for figure in figures.values()):
-        raise SystemExit("a target was missed")
+    figures = {name: Figure.of(pairs, *AIMS[name]) for name, pairs in measure(arguments.rounds).items()}
+    for name, figure in figures.items():
+        print(f"{name}: {figure}")
+    conclude(figures, arguments.rounds, arguments.out)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-import orjson
-
 from benchmarks.engine import memory
-from benchmarks.engine.figures import Figure, Growth
 from benchmarks.engine.padding import padded_root
 from benchmarks.engine.timing import open_sides
 from benchmarks.engine.workload import Workload, fresh_tasks
+from benchmarks.figures import Figure, Growth, conclude
 from curator.starter.root import starter_root
 from replay.worlds.appworld.interpreter import find_interpreter
 from replay.worlds.appworld.root import Root
@@ -50,6 +48,7 @@ RACES = {
 }
 """By the number of rows that the base databases are padded with."""
 TENFOLD = {"rows": ("repair_30k_rows", "repair_300k_rows"), "steps": ("repair", "repair_200_steps")}
+READY_TARGET = 25
 GROUP_TARGET, GROUP_SHARE = 5, 0.2
 
 
@@ -70,6 +69,9 @@ async def measure(rounds: int, folder: Path) -> AsyncIterator[tuple[str, Figure 
                 if race.weighed:
                     workload = Workload(next(tasks), race.prefix_steps)
                     sizes[race.name] = Figure.of([await memory.at_checkpoint(sides, workload)], "MB")
+            if not rows:
+                pairs = [await sides.ready(Workload(task)) for task in islice(fresh_tasks(), rounds)]
+                yield "branch_ready", Figure.of(pairs, "s", READY_TARGET)
 
     for name, (small, large) in TENFOLD.items():
         yield f"time_at_ten_times_the_{name}", Growth.of(times[small], times[large])
@@ -95,12 +97,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=10, choices=range(1, 21), metavar="N", help="1 to 20")
     parser.add_argument("--out", type=Path, help="where to write the figures, as JSON")
     arguments = parser.parse_args()
-    figures = asyncio.run(report(arguments.rounds))
-    if arguments.out:
-        record = {"format": 1, "rounds": arguments.rounds, **figures}
-        arguments.out.write_bytes(orjson.dumps(record, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
-    if missed := [name for name, figure in figures.items() if isinstance(figure, Figure) and figure.missed]:
-        raise SystemExit(f"targets missed: {', '.join(missed)}")
+    conclude(asyncio.run(report(arguments.rounds)), arguments.rounds, arguments.out)
 
 
 if __name__ == "__main__":

@@ -52,6 +52,19 @@ class Sides:
             _check(branch, steps, reference)
         return stock_seconds, engine_seconds
 
+    async def ready(self, workload: Workload) -> tuple[float, float]:
+        """Seconds until a branch can take its first step. The engine's include the exit of the fork before it."""
+        task_id, forks = workload.task.id, 2 * len(SEEDS)
+        start = time.perf_counter()
+        outputs = self.stock(task_id, workload.prefix(), [], hold=True)["outputs"]
+        stock_seconds = time.perf_counter() - start
+        checkpoint, start = await self.engine.open(task_id, workload.trajectory(outputs).steps), time.perf_counter()
+        for _ in range(forks):
+            await (await checkpoint.fork()).close()
+        engine_seconds = (time.perf_counter() - start) / forks
+        await checkpoint.close()
+        return stock_seconds, engine_seconds
+
 
 @asynccontextmanager
 async def open_sides(interpreter: Interpreter, root: Root, folder: Path) -> AsyncIterator[Sides]:
