@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 DEV_READY := .venv/ready-dev
 
-.PHONY: setup demo test test-swe lint bench soak canopy
+.PHONY: setup demo test test-swe lint engine bench soak canopy
 
 setup: $(READY)
 
@@ -26,7 +26,12 @@ lint: $(DEV_READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+# The tests would build these on first use, with one core idle.
+engine: $(DEV_READY)
+	$(BIN)/python -c 'from curator.starter.root import starter_root; from replay.worlds.appworld.interpreter import find_interpreter; starter_root(find_interpreter())'
+
+test: $(DEV_READY)
+	$(MAKE) --jobs 2 --no-print-directory lint engine
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test-swe: $(DEV_READY)

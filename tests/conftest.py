@@ -34,14 +34,33 @@ settings.load_profile("seeded")
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("APPWORLD_ROOT", None)
 
+SLOWEST = [
+    f"tests/{name}"
+    for name in (
+        "curator/cli",
+        "replay/worlds",
+        "curator/training",
+        "replay/swe",
+        "curator/starter",
+        "curator/jobs",
+        "curator/campaign",
+        "actor_rl",
+        "replay/cluster",
+    )
+]
 FEW_TASKS = ("alarms-01_1", "alarms-04_1", "notes-01_1", "notes-04_1", "songs-01_1", "payments-04_1")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A folder's tests share costly fixtures, so they stay on one worker."""
+    """A folder's tests share costly fixtures, so they stay on one worker. The slow folders start first."""
+
+    def folder(item):
+        return str(item.path.parent.relative_to(item.config.rootpath))
+
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(str(item.path.parent.relative_to(item.config.rootpath))))
+        item.add_marker(pytest.mark.xdist_group(folder(item)))
+    items.sort(key=lambda item: SLOWEST.index(folder(item)) if folder(item) in SLOWEST else len(SLOWEST))
 
 
 @pytest.fixture(scope="session")
