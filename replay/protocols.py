@@ -8,6 +8,7 @@ from typing import Protocol
 
 from pydantic import JsonValue
 
+from replay.errors import Fault
 from replay.progress import Progress
 from replay.records import Ending, Message, Step, Trajectory, Verdict
 
@@ -76,8 +77,12 @@ class Judgement:
 class Unrepeatable(Exception):
     """A world was lost, and the steps that this episode added did not come out the same in its replacement.
 
-    The episode starts again. One that is a `Fault` too cannot have been the actor's doing, however often it comes.
+    The episode starts again. One that is a `Fault` too is never scored, however often it comes.
     """
+
+
+class Displaced(Fault, Unrepeatable):
+    """The world was lost with the engine that held it, which may or may not have been the actor's doing."""
 
 
 class World(Protocol):

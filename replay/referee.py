@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager, contextmanager
 
 from replay.conversation import opening
 from replay.episode import Start, play
-from replay.errors import Fault, TaskFault
+from replay.errors import Fatal, Fault, TaskFault
 from replay.meter import Meter, Metered
 from replay.prompts import Prompt
-from replay.protocols import Actor, Engine, Reply, Task, Unrepeatable, World
+from replay.protocols import Actor, Displaced, Engine, Reply, Task, Unrepeatable, World
 from replay.records import FAILED, Episode, Message, Step
 from replay.scheduling import Breaker
 from replay.settings import PlaySettings
@@ -45,6 +45,7 @@ class Checkpoint:
             opened = self._opened
             if isinstance(opened, Fault):
                 raise opened
+            await asyncio.sleep(0)  # An engine may open at once, before the rest of a group has asked.
             if self.users == 1 and not self._prefix:
                 self._opened = None
                 return opened
@@ -93,6 +94,7 @@ class Referee:
                 on_reply(len(steps), reply)
             steps.append(step)
 
+        displaced = False
         async with self._episodes, self.meter.admit("actor"):
             for _ in range(_RESTARTS):
                 world = None
@@ -101,12 +103,18 @@ class Referee:
                     world = await checkpoint.take()
                     return await play(world, self._actor, self._settings.actor, start, on_step)
                 except Unrepeatable as error:
-                    lost = error
+                    lost, displaced = error, displaced or isinstance(error, Displaced)
                 except Fault as fault:
                     return quarantine(fault)
                 finally:
                     if world:
                         await world.close()
+        if displaced:
+            raise Fatal(
+                f"stopped, because an episode of {start.trajectory_id} lost its world {_RESTARTS} times, at least once "
+                "with its node, after steps that do not repeat. Whose fault that is cannot be told. Finished work is "
+                "kept, and the same command continues it."
+            )
         if isinstance(lost, Fault):
             return quarantine(lost)
         # Losing the world every time, after steps that cannot be repeated, takes the actor's help.

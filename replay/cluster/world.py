@@ -2,25 +2,19 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeVar
 
 from replay.cluster.node import Node
 from replay.cluster.protocols import ServerLost
-from replay.cluster.roster import KEPT, Roster
-from replay.errors import Fatal, Fault, TaskFault
-from replay.protocols import FAILURE, Judgement, Outcome, Unrepeatable
+from replay.cluster.roster import Roster
+from replay.errors import TaskFault
+from replay.protocols import FAILURE, Displaced, Judgement, Outcome, Unrepeatable
 from replay.records import FAILED, Ending, Step
 
 T = TypeVar("T")
 
 _SHARED_TRIES, _LONE_TRIES = 2, 2
-_DISPLACEMENTS = 3
-"""No more than the times that an episode is started, so that they cannot add up to a quarantine."""
-
-
-class Displaced(Fault, Unrepeatable):
-    """A world's node was lost, and its steps came out differently on the next."""
 
 
 class _Deadly(Unrepeatable):
@@ -35,7 +29,6 @@ class Family:
     task_id: str
     prefix: Sequence[Step]
     node: Node
-    displaced_to: set[Node] = field(default_factory=set)
 
     async def home(self) -> Node:
         if self.node.lost:
@@ -148,12 +141,6 @@ class ClusterWorld:
         self._in_prefix = False
         for step in self._steps:
             if _Done.of(step.code, await node.call("execute", number, step.code)) != step:
-                family.displaced_to.add(node)
-                if len(family.displaced_to) >= _DISPLACEMENTS:
-                    raise Fatal(
-                        f"stopped, because episodes of {family.task_id} lost their node {_DISPLACEMENTS} times, after "
-                        f"steps that do not repeat. Whose fault that is cannot be told. {KEPT}"
-                    )
                 raise Displaced("its node was lost, and its steps did not come out the same on another")
 
 

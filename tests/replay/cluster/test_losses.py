@@ -25,8 +25,13 @@ async def play(engine, *scripts):
 
     referee = Referee(engine, ScriptedActor(script), PlaySettings())
     starts = [Start("t", 0, [Message(role="user", content=str(n))]) for n in range(len(scripts))]
-    async with asyncio.timeout(120), referee.checkpoint("t", "task", ()) as checkpoint:
-        return await asyncio.gather(*(referee.play(checkpoint, start, quarantine) for start in starts))
+
+    async def one(start):
+        async with referee.checkpoint("t", "task", ()) as checkpoint:
+            return await referee.play(checkpoint, start, quarantine)
+
+    async with asyncio.timeout(120):
+        return await asyncio.gather(*map(one, starts))
 
 
 @pytest.mark.parametrize("remembering", [False, True])
@@ -41,6 +46,18 @@ async def test_nodes_that_are_lost_again_and_again_in_one_step_change_nothing(ra
     with open_memo(tmp_path / "memo") as memo:
         assert await play(RememberingEngine(engine, memo, {}, 100) if remembering else engine, *scripts) == calm
     assert len(rack.deaths) == 7 and all(episode.verdict.passed for episode in calm)
+
+
+async def test_a_group_shares_its_steps_through_the_memo(rack, spread, tmp_path):
+    ran = []
+
+    async def on_step(name, code):
+        ran.append((name, code))
+
+    rack.on_step = on_step
+    with open_memo(tmp_path / "memo") as memo:
+        await play(RememberingEngine(await spread(s=1, t=1), memo, {}, 100), *[["a", "b", "done"]] * 4)
+    assert [code for _, code in ran] == ["a", "b", "done"]
 
 
 async def test_a_step_that_kills_its_server_fails_and_its_neighbours_do_not(rack, spread):
@@ -80,7 +97,7 @@ async def test_steps_that_do_not_repeat_start_again_and_buy_no_quarantine(rack, 
         (episode,) = await play(engine, ["toss", "b", "done"])
         assert episode.verdict.passed and len(episode.steps) == 3
     else:
-        with pytest.raises(Fatal, match="lost their node 3 times"):
+        with pytest.raises(Fatal, match="lost its world 3 times, at least once with its node"):
             await play(engine, ["toss", "b", "done"])
 
 

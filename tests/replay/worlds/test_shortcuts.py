@@ -25,6 +25,7 @@ for mount in requester.client.app.routes:
 """
 REFUSED = [
     "import sys",
+    "import \uff4f\uff53",
     "import json, socket as s",
     "from subprocess import PIPE",
     "def f():\n    import shutil",

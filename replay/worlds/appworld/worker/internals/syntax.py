@@ -30,7 +30,8 @@ class QuickGuard(safety_guard.SafetyGuard):  # type: ignore[misc]
         if any(parts <= words for parts in self._forbidden):
             return False
         try:
-            return "import" not in words or all(map(_allowed, ast.walk(ast.parse(code))))
+            # Python reads a full-width name as the plain one, and the check does not.
+            return "import" not in words or (code.isascii() and all(map(_allowed, ast.walk(ast.parse(code)))))
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return False
 
