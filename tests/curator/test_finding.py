@@ -113,7 +113,7 @@ def test_a_curator_knows_its_system(table, system, parent, caplog):
         ({"name": FACTORIZED["name"]}, "trained as a selector, not as a joint"),
         ({"name": FACTORIZED["decoder"], "decoder": FACTORIZED["name"]}, "trained as a decoder"),
         ({**FACTORIZED, "decoder": "adapters/actor"}, "not on one base"),
-        ({**FACTORIZED, "url": "http://127.0.0.1:1/v1"}, "runs in this process"),
+        ({**FACTORIZED, "url": "http://127.0.0.1:1/v1"}, "Give a vLLM server as --curator-vllm"),
         ({"name": f"{STEP2}/joint_sfx"}, "is not a folder"),
     ],
 )

@@ -86,5 +86,5 @@ def test_ray_is_needed_only_when_it_is_asked_for(monkeypatch):
         address.check_address(given)
     monkeypatch.setitem(sys.modules, "ray", None)
     address.check_address("")
-    with pytest.raises(BadInput, match=r"canopy-curator\[ray\]"):
+    with pytest.raises(BadInput, match="pip install 'ray"):
         address.check_address("local")

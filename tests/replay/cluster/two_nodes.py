@@ -63,6 +63,8 @@ def main(folder, *arguments):
                     seen["worlds"] = [worlds_under(temporary) for temporary in temporaries]
                     seen["killed"] = nodes[1].node_id
                     cluster.remove_node(nodes[1], allow_graceful=False)
+                    # Its server takes a moment to notice, in which it could finish so short a run.
+                    leftovers(temporaries[1], patience=90)
             return solver(request)
 
         with serve_chat(answer) as url:
