@@ -1,6 +1,7 @@
 """Keeps a vLLM server on the policy that is being trained."""
 
 import asyncio
+import hashlib
 import secrets
 import shutil
 import statistics
@@ -30,6 +31,8 @@ class _Print(BaseModel):
 
     ours: list[float]
     theirs: list[float]
+    weights: str
+    """A hash of one trained tensor. On another device, the trainer's values change while its weights do not."""
 
 
 class _Prints(Record):
@@ -98,8 +101,9 @@ class Publisher:
         with torch.no_grad(), self._trainables[name].live() as model:
             logits = model(torch.tensor([FINGERPRINT_PROMPT], device=model.device), use_cache=False).logits[0, -1]
         ours, theirs = logits.float().log_softmax(0)[:FINGERPRINT_TOKENS], await self.served[name].fingerprint()
-        now, before = _Print(ours=ours.tolist(), theirs=list(theirs.values())), self._prints.get(name)
-        if before is None or now.theirs != before.theirs:
+        weights = hashlib.sha256(self._trainables[name].parameters[-1].detach().float().cpu().numpy().data).hexdigest()
+        now, before = _Print(ours=ours.tolist(), theirs=list(theirs.values()), weights=weights), self._prints.get(name)
+        if before is None or now.theirs != before.theirs or now.weights == before.weights:
             self._prints[name] = now
             write_record(self._out / PRINTS, _Prints(policies=self._prints))
         elif (ours - ours.new_tensor(before.ours)).abs().mean() > _NOTICEABLE:

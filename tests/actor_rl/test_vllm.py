@@ -1,7 +1,7 @@
 import asyncio
 import json
 import shutil
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import pytest
 import torch
@@ -190,3 +190,18 @@ async def test_an_adapter_that_the_server_ignores_is_warned_of(tmp_path, caplog)
         for name in (ADAPTER, str(folder)):
             async with sampler_on(server, name):
                 assert ("exactly as its base" in caplog.text) == (name != ADAPTER)
+
+
+async def test_the_same_weights_on_another_device_are_no_missed_update(tmp_path):
+    with vllm(ACTOR, *PROCESSED, env=DEV) as server:
+        async with training_on(server, tmp_path, None) as (_, publisher, _):
+            await publisher.publish(1)
+        stored = json.loads((tmp_path / "served.json").read_text())
+        (own,) = stored["policies"].values()
+        own["ours"] = [value + 0.1 for value in own["ours"]]
+        for weights, outcome in ((own["weights"], nullcontext()), ("other", pytest.raises(Fatal, match="as before"))):
+            own["weights"] = weights
+            (tmp_path / "served.json").write_text(json.dumps(stored))
+            async with training_on(server, tmp_path, None) as (_, publisher, _):
+                with outcome:
+                    await publisher.publish(1)
