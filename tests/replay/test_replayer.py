@@ -149,7 +149,14 @@ def test_faults_that_merely_finish_together_stop_nothing():
 
 
 async def test_live_worlds_follow_concurrency_and_not_the_size_of_the_run(replayer_for, engine, tasks):
-    processes, peak = [], 0
+    processes, peak, three = [], 0, asyncio.Barrier(3)
+
+    class Waiting(ScriptedActor):
+        """An instant actor could end one world before the third has opened."""
+
+        async def reply(self, request):
+            await asyncio.wait_for(three.wait(), 120)
+            return await super().reply(request)
 
     def give_up(_):
         nonlocal peak
@@ -162,6 +169,6 @@ async def test_live_worlds_follow_concurrency_and_not_the_size_of_the_run(replay
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(engine, "start", start)
-        await replayer_for(ScriptedActor(give_up), concurrency=3).collect(list(tasks)[:15], 1, Progress())
+        await replayer_for(Waiting(give_up), concurrency=3).collect(list(tasks)[:15], 1, Progress())
     assert (len(processes), peak) == (15, 3)
     assert all(process.closed for process in processes)
