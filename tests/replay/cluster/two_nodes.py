@@ -9,8 +9,10 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from benchmarks.rig import leftovers, serve_chat, sloppy_solver, workers_under
 from curator.starter.tasks import starter_tasks
@@ -45,9 +47,11 @@ def ray_cluster(temporaries):
 
 def worlds_under(temporary):
     """Forks of the players' parent."""
-    players = [process for process in workers_under(temporary) if process.name() != "bwrap"]
-    players = {process.pid: process for process in players if "player" in process.cmdline()}
-    return max(len(players) - 1, 0)
+    players = 0
+    for process in workers_under(temporary):
+        with suppress(psutil.Error):  # A branch that has just ended.
+            players += process.name() != "bwrap" and "player" in process.cmdline()
+    return max(players - 1, 0)
 
 
 def main(folder, *arguments):
