@@ -227,9 +227,15 @@ class Launcher:
         # Torch looks up a name for each peer's address. With this, the C library asks no name server.
         self.common["RES_OPTIONS"] = "attempts:0"
 
-    def environment(self, rank):
-        ranks = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": "2"}
-        return self.common | ranks | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": self.port}
+    def spawn(self, command):
+        """`command` as each rank, without a launcher's own start-up."""
+        shared = self.common | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": self.port}
+        processes = [subprocess.Popen(command, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
+        try:
+            assert [process.wait(300) for process in processes] == [0, 0]
+        finally:
+            for process in processes:
+                process.kill()
 
     def run(self, command):
         """`command` is an `accelerate launch` line."""

@@ -1,4 +1,3 @@
-import subprocess
 import sys
 from pathlib import Path
 
@@ -18,12 +17,7 @@ WAYS = ["ddp", "fsdp", "offload"]
 def found(tmp_path_factory, launcher):
     out = tmp_path_factory.mktemp("ranks")
     command = [sys.executable, Path(__file__).with_name("on_ranks.py"), out]
-    processes = [subprocess.Popen(command, env=launcher.environment(rank)) for rank in range(2)]
-    try:
-        assert [process.wait(300) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
+    launcher.spawn(command)
     return torch.load(out / "found.pt")
 
 

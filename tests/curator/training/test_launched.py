@@ -1,5 +1,4 @@
 import json
-import subprocess
 import sys
 
 import pytest
@@ -51,12 +50,7 @@ def test_two_ranks_fit_the_adapter_that_one_does(launcher, labels, metrics, tmp_
         "sft",
         *with_overrides("sft", *own, f"out={tmp_path / 'two'}")[1],
     ]
-    processes = [subprocess.Popen(command, env=launcher.environment(rank)) for rank in range(2)]
-    try:
-        assert [process.wait(300) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
+    launcher.spawn(command)
     one, two = ([(m["loss"], m["grad_norm"]) for m in metrics(tmp_path / name)] for name in ("one", "two"))
     assert len(one) == len(two) > 1 and two[0] == pytest.approx(one[0], rel=1e-3)
     one, two = (load_file(tmp_path / name / "final/adapter_model.safetensors") for name in ("one", "two"))
