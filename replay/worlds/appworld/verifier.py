@@ -1,4 +1,4 @@
-"""Verdicts from clean processes, one per task, each of which judges any number of end states."""
+"""Verdicts from clean processes, one per task that is being played. Each judges any number of end states."""
 
 import asyncio
 import time
@@ -15,6 +15,8 @@ from replay.worlds.processes.process import Lost, Process, Refused
 UNTOUCHED = '{"changes": {}, "hashes": {}}'
 _REMEMBERED = 20_000
 _IDLE_SECONDS = 10.0
+_SPARE_SECONDS = 1.0
+"""A judge that has been idle this long gives its process to the next task. A new one is slow until it has judged."""
 
 
 class _Crashed(Exception):
@@ -27,6 +29,7 @@ class _Judge:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     users: int = 0
     last_used: float = 0.0
+    reusable: bool = False
 
     def close(self) -> None:
         if self.process:
@@ -67,6 +70,14 @@ class Verifier:
             if not judge.users and (stale or len(self._judges) > self._residents):
                 self._judges.pop(name).close()
 
+    async def _process(self) -> Process:
+        for name, judge in self._judges.items():
+            spare = judge.reusable and not judge.users and time.monotonic() - judge.last_used > _SPARE_SECONDS
+            if spare and judge.process and not judge.process.closed:
+                del self._judges[name]
+                return judge.process
+        return await self._fork_server.fresh()
+
     async def _decide(self, judge: _Judge, task_id: str, state: str) -> Verdict:
         with suppress(_Crashed):
             return await self._ask(judge, task_id, state)
@@ -85,8 +96,9 @@ class Verifier:
             judging = False
             try:
                 if judge.process is None or judge.process.closed:
-                    judge.process = await self._fork_server.fresh()
-                    await judge.process.call({"op": "open", "task_id": task_id}, PATIENCE)
+                    judge.process = await self._process()
+                    opened = await judge.process.call({"op": "open", "task_id": task_id}, PATIENCE)
+                    judge.reusable = opened["reusable"]
                 judging = True
                 reply = await judge.process.call({"op": "judge", "state": state}, PATIENCE)
             except Lost as error:
@@ -95,6 +107,8 @@ class Verifier:
             if "crash" in reply:
                 judge.close()
                 raise _Crashed(reply["crash"])
+            if reply.pop("spent", False):
+                judge.close()
             return Verdict(**reply)
         if deaths == ATTEMPTS:
             raise _Crashed(cause)

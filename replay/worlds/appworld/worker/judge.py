@@ -1,4 +1,4 @@
-"""The verifier's process. It holds one task's ground truth, is given database changes, and never runs actor code."""
+"""The verifier's process. It has one task's ground truth at a time, is given database changes, and never runs actor code."""
 
 import json
 import os
@@ -13,8 +13,7 @@ from .internals.clock import freeze_clock
 from .internals.layout import APPS
 
 # The changes come from a process that ran actor code, so they may do nothing but change rows.
-_FORBIDDEN = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH}
-
+_CHANGING = ("INSERT", "UPDATE", "DELETE", "CREATE", "DROP")
 
 Message = dict[str, Any]
 
@@ -25,6 +24,7 @@ class Role:
     def __init__(self) -> None:
         self._task_id = ""
         self._bases: list[tables.Base] = []
+        self._ends: dict[str, sqlite3.Connection] = {}
 
     def warm(self) -> None:
         tables.warm_models()
@@ -38,11 +38,7 @@ class Role:
 
     def answer(self, request: Message) -> Message:
         if request["op"] == "open":
-            self._task_id = request["task_id"]
-            for base in self._bases:
-                base.adopt(self._task_id)
-            verdicts.load_for_judging(self._task_id)
-            return {}
+            return {"reusable": self._open(request["task_id"])}
         try:
             return self._judge(json.loads(request["state"]))
         except OSError:
@@ -51,15 +47,28 @@ class Role:
             # Only the type: the verifier's messages hold expected values.
             return {"crash": type(error).__name__}
 
+    def _open(self, task_id: str) -> bool:
+        """Returns whether this process can go on to another task afterwards."""
+        if self._task_id:
+            for base in self._bases:
+                base.release(self._task_id)
+            verdicts.forget_task()
+        self._task_id = task_id
+        whole = [base.adopt(task_id, undoably=True) for base in self._bases]
+        verdicts.load_for_judging(task_id)
+        for app in APPS:
+            tables.hold_open(tables.engine_of(task_id, app))
+            self._ends[app] = tables.connection(task_id, app)
+            self._ends[app].execute("SAVEPOINT start")
+        return all(whole)
+
     def _judge(self, state: Message) -> Message:
         """The driver discards this process after a crash, so only a clean verdict has to leave it as it was."""
-        ends = {app: tables.connection(self._task_id, app) for app in APPS}
-        untouched = {app: end.total_changes for app, end in ends.items()}
         for app, changes in state["changes"].items():
-            ends[app].set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY if action in _FORBIDDEN else 0)
             for statement, parameters, many in changes:
-                (ends[app].executemany if many else ends[app].execute)(statement, parameters)
-            ends[app].commit()
+                if not statement.lstrip().upper().startswith(_CHANGING):
+                    raise ValueError(statement)
+                (self._ends[app].executemany if many else self._ends[app].execute)(statement, parameters)
 
         folder = Path("experiments", "outputs", str(os.getpid()))
         with verdicts.saved_hashes(folder, self._task_id, state["hashes"]) as experiment:
@@ -67,7 +76,10 @@ class Role:
         if isinstance(tests, tuple):  # ACE's fork of AppWorld returns the report too.
             tests = tests[0]
 
-        for app, end in ends.items():
-            if app in state["changes"] or end.total_changes != untouched[app]:
-                tables.connection(self._task_id, app, tables.START).backup(end)
-        return {"passed": tests.success, "score": tests.pass_count / tests.num_tests}
+        verdict = {"passed": tests.success, "score": tests.pass_count / tests.num_tests}
+        try:
+            for end in self._ends.values():
+                end.execute("ROLLBACK TO start")
+        except sqlite3.Error:  # The verifier has committed, past the ORM.
+            return verdict | {"spent": True}
+        return verdict

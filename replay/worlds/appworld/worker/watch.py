@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .internals import tables
+from .internals.calls import Caller
 from .internals.layout import APPS
 from .internals.world import VERIFIER_DOORS
 
@@ -58,6 +59,8 @@ class Watch:
 
     def read(self, code: str) -> None:
         """These modules are loaded already, so importing or naming one raises no audit event."""
+        if code.isascii() and "appworld" not in code:
+            return
         try:
             tree = ast.parse(code.strip())
         except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -79,8 +82,8 @@ class Watch:
         return lambda *args, **kwargs: self._stop(flag)
 
     def _by_actor(self) -> bool:
-        """The apps answer requests on other threads."""
-        return self.stepping and threading.get_ident() == self._actor_thread
+        """The apps answer requests within a `Caller`, or on other threads."""
+        return self.stepping and not Caller.answering and threading.get_ident() == self._actor_thread
 
     def _statement(self, sql: str) -> None:
         if self._by_actor() and not sql.startswith(("BEGIN", "COMMIT", "ROLLBACK")):

@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Callable
-from contextvars import copy_context
 from functools import cache
 from typing import Any, Literal
 
@@ -31,17 +30,6 @@ def defer_routes() -> None:
         return object.__getattribute__(route, attribute)
 
     _routing.APIRoute.__init__, _routing.APIRoute.__getattr__ = begin, finish
-
-
-def answer_on_one_thread() -> None:
-    """FastAPI hands each part of a call to a pool of threads. A world makes one call at a time and its apps make
-    none, so the client's own thread can do it all. That is still not the actor's thread, as the watch requires."""
-
-    async def run_here(function: Callable[..., Any], *arguments: Any, **_: Any) -> Any:
-        return copy_context().run(function, *arguments)
-
-    for module in ("anyio.to_thread", "fastapi_login.fastapi_login"):
-        vars(importlib.import_module(module))["run_sync"] = run_here
 
 
 def skip_docs() -> None:

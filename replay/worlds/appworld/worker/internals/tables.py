@@ -3,7 +3,9 @@
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from appworld.apps import get_all_apps
@@ -12,6 +14,7 @@ from appworld.collections.models import ModelCollection
 from pydantic import BaseModel
 
 from .layout import APPS, LACKING, TESTED, databases, imports
+from .records import read_directly
 
 START, END = "task_input", "task_output"
 _BASE = "data/base_dbs"
@@ -27,18 +30,33 @@ class Base:
         self._side = side
         self._engines = {app: engine for app in APPS if TESTED and (engine := _load(app, side))}
 
-    def adopt(self, task_id: str) -> None:
-        """Apply the task's own changes, and put the result in AppWorld's cache. It loads what it misses there."""
+    def adopt(self, task_id: str, *, undoably: bool = False) -> bool:
+        """Apply the task's own changes, and put the result in AppWorld's cache. It loads what it misses there.
+        Returns whether it will miss nothing."""
         folder = databases.get_db_home_path(storage_type="disk", type=START, task_id=task_id)
-        for app, engine in self._engines.items():
-            file = databases.db_home_to_app_path(folder, app, format="auto")
-            if file.endswith(".jsonl"):
-                path = f"{home(task_id, self._side)}/{app}.db"
-                # A record finds its database again by this name.
-                engine.url = engine.url.set(database=f"file:{path.removeprefix(':memory:')}")
-                tracker = databases.DBChangesTracker(engine).start()
-                tracker.add_changes(databases.apply_db_changes(engine.raw_connection().connection, file))
-                databases.CachedDBHandler.set(path, engine, tracker)
+        files = {app: databases.db_home_to_app_path(folder, app, format="auto") for app in self._engines}
+        files = {app: file for app, file in files.items() if file.endswith(".jsonl")}
+        for app, file in files.items():
+            engine, path = self._engines[app], f"{home(task_id, self._side)}/{app}.db"
+            # A record finds its database again by this name.
+            engine.url = engine.url.set(database=f"file:{path.removeprefix(':memory:')}")
+            database = engine.raw_connection().connection
+            if undoably:
+                hold_open(engine)
+                database = SimpleNamespace(execute=database.execute, executemany=database.executemany, commit=_nothing)
+            tracker = databases.DBChangesTracker(engine).start()
+            tracker.add_changes(databases.apply_db_changes(database, file))
+            databases.CachedDBHandler.set(path, engine, tracker)
+        return len(files) == len(APPS)
+
+    def release(self, task_id: str) -> None:
+        """Take back what `adopt` did undoably, and all that was written since."""
+        for app in self._engines:
+            engine, tracker = databases.CachedDBHandler.cache.pop(f"{home(task_id, self._side)}/{app}.db")
+            tracker.stop()
+            engine.raw_connection().connection.execute("ROLLBACK")
+            imports.import_models_module(app).SQLModel.db.engine = None
+        databases.ModelHashHandler.reset()
 
     def warm(self) -> None:
         """Compile the commonest query of each model, which an engine remembers."""
@@ -83,11 +101,23 @@ def _load(app: str, side: str) -> Any:
     return None
 
 
+def hold_open(engine: Any) -> None:
+    """Begin a transaction that no session ends. Undoing it takes as long as its changes, whatever the tables' size."""
+    engine.dialect.do_commit = engine.dialect.do_rollback = _nothing
+    if not (database := engine.raw_connection().connection).in_transaction:
+        database.execute("BEGIN")
+
+
+def _nothing(*_: object) -> None:
+    pass
+
+
 def warm_models() -> None:
     """Fill the caches that opening any task fills."""
     if TESTED:
         # To say that a class is no model, `abc` asks each of a thousand models, and each remembers the answer.
         type(BaseModel).__subclasscheck__ = type.__subclasscheck__  # type: ignore[assignment, method-assign]
+        read_directly()
     with suppress(*LACKING):
         ApiDocCollection.load(load_apps=tuple(get_all_apps(skip_admin=True)), include_response_schemas=True)
     if not TESTED:
@@ -107,13 +137,17 @@ def forget_databases() -> None:
     databases.get_direct_cached_sqlite3_connection.cache_clear()
 
 
+@cache
 def home(task_id: str, side: str = END) -> str:
     return str(databases.get_db_home_path(storage_type="memory", type=side, task_id=task_id))
 
 
-def connection(task_id: str, app: str, side: str = END) -> sqlite3.Connection:
-    engine, _ = databases.CachedDBHandler.get(f"{home(task_id, side)}/{app}.db")
-    found: sqlite3.Connection = engine.raw_connection().connection
+def engine_of(task_id: str, app: str) -> Any:
+    return databases.CachedDBHandler.get(f"{home(task_id)}/{app}.db")[0]
+
+
+def connection(task_id: str, app: str) -> sqlite3.Connection:
+    found: sqlite3.Connection = engine_of(task_id, app).raw_connection().connection
     return found
 
 

@@ -1,6 +1,7 @@
 """AppWorld's verifier, run on databases that stay in memory."""
 
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -28,6 +29,11 @@ def load_for_judging(task_id: str) -> None:
     """Load the start state twice. The verifier finds both in its cache, and takes the second for the end state."""
     task = Task.load(task_id=task_id)
     ModelCollection.load(tables.home(task_id), task.model_collection.from_db_home_path, load_apps=task.allowed_apps)
+
+
+def forget_task() -> None:
+    databases.Database._get_engine_to_details.cache_clear()
+    sys.modules.pop("evaluation", None)  # AppWorld would run the next task's verifier among this one's names.
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from appworld.ground_truth import GroundTruth
 from appworld.requester import Requester
 from appworld.task import Task
 
-from . import routes, tables
+from . import calls, routes, tables
 from .deferring import deferred
 from .layout import APPS, LACKING, TESTED, databases, imports
 
@@ -89,7 +89,7 @@ def warm_apis() -> None:
     if TESTED:
         routes.defer_routes()
         routes.skip_docs()
-        routes.answer_on_one_thread()
+        calls.answer_directly()
     # Starting them reads no table, so empty databases do.
     source = ":memory:warm" if TESTED else "data/base_dbs"
     apis, requester = ApiCollection.load(":memory:warm", source, load_apps=APPS)
