@@ -14,7 +14,7 @@ from benchmarks.engine.timing import open_sides
 from benchmarks.engine.workload import Workload, fresh_tasks
 from benchmarks.figures import Figure, Growth, conclude
 from curator.starter.root import starter_root
-from replay.worlds.appworld.interpreter import find_interpreter
+from replay.worlds.appworld.interpreter import Interpreter, find_interpreter
 from replay.worlds.appworld.root import Root
 
 
@@ -49,11 +49,11 @@ RACES = {
 """By the number of rows that the base databases are padded with."""
 TENFOLD = {"rows": ("repair_30k_rows", "repair_300k_rows"), "steps": ("repair", "repair_200_steps")}
 READY_TARGET = 25
+SWEEP_TARGET, SWEEP_SHARE = 15, 0.2
 GROUP_TARGET, GROUP_SHARE = 5, 0.2
 
 
-async def measure(rounds: int, folder: Path) -> AsyncIterator[tuple[str, Figure | Growth]]:
-    interpreter = find_interpreter()
+async def measure(interpreter: Interpreter, rounds: int, folder: Path) -> AsyncIterator[tuple[str, Figure | Growth]]:
     starter = Root(starter_root(interpreter))
     times: dict[str, Figure] = {}
     sizes: dict[str, Figure] = {}
@@ -70,6 +70,8 @@ async def measure(rounds: int, folder: Path) -> AsyncIterator[tuple[str, Figure 
                     workload = Workload(next(tasks), race.prefix_steps)
                     sizes[race.name] = Figure.of([await memory.at_checkpoint(sides, workload)], "MB")
             if not rows:
+                chosen = islice(tasks, max(1, round(rounds * SWEEP_SHARE)))
+                yield "sweep", Figure.of([await sides.sweep(Workload(task)) for task in chosen], "s", SWEEP_TARGET)
                 pairs = [await sides.ready(Workload(task)) for task in islice(fresh_tasks(), rounds)]
                 yield "branch_ready", Figure.of(pairs, "s", READY_TARGET)
 
@@ -82,10 +84,10 @@ async def measure(rounds: int, folder: Path) -> AsyncIterator[tuple[str, Figure 
     yield "group_memory", Figure.of(pairs, "MB", GROUP_TARGET)
 
 
-async def report(rounds: int) -> dict[str, Figure | Growth]:
+async def report(interpreter: Interpreter, rounds: int) -> dict[str, Figure | Growth]:
     figures = {}
     with tempfile.TemporaryDirectory() as folder:
-        async for name, figure in measure(rounds, Path(folder)):
+        async for name, figure in measure(interpreter, rounds, Path(folder)):
             figures[name] = figure
             note = f"; stock holds one episode, the engine {memory.GROUP}" if name.startswith("memory_") else ""
             print(f"{name}: {figure}{note}", flush=True)
@@ -96,8 +98,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=10, choices=range(1, 21), metavar="N", help="1 to 20")
     parser.add_argument("--out", type=Path, help="where to write the figures, as JSON")
+    parser.add_argument("--appworld-python", default="", metavar="EXE", help="for both sides")
     arguments = parser.parse_args()
-    conclude(asyncio.run(report(arguments.rounds)), arguments.rounds, arguments.out)
+    figures = asyncio.run(report(find_interpreter(arguments.appworld_python), arguments.rounds))
+    conclude(figures, arguments.rounds, arguments.out)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from replay.branching.utility import SEEDS
 from replay.protocols import Action, Engine
 from replay.settings.engines import AppWorldSettings
 from replay.worlds.appworld.engine import open_engine
-from replay.worlds.appworld.interpreter import find_interpreter
+from replay.worlds.appworld.interpreter import Interpreter, find_interpreter
 from replay.worlds.appworld.root import Root
 
 T = TypeVar("T")
@@ -47,8 +47,7 @@ async def stages(engine: Engine, workload: Workload) -> Counter[str]:
     return seconds
 
 
-async def profile(rows: int, rounds: int, folder: Path) -> list[Counter[str]]:
-    interpreter = find_interpreter()
+async def profile(interpreter: Interpreter, rows: int, rounds: int, folder: Path) -> list[Counter[str]]:
     root = Root(starter_root(interpreter))
     async with open_engine(
         padded_root(root, rows, folder) if rows else root, interpreter, AppWorldSettings()
@@ -61,9 +60,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=0, help="pad the base databases with this many")
     parser.add_argument("--rounds", type=int, default=10, choices=range(1, 39), metavar="N")
+    parser.add_argument("--appworld-python", default="", metavar="EXE")
     arguments = parser.parse_args()
+    interpreter = find_interpreter(arguments.appworld_python)
     with tempfile.TemporaryDirectory() as folder, one_core():
-        rounds = asyncio.run(profile(arguments.rows, arguments.rounds, Path(folder)))
+        rounds = asyncio.run(profile(interpreter, arguments.rows, arguments.rounds, Path(folder)))
     medians = {stage: statistics.median(seconds[stage] for seconds in rounds) for stage in rounds[0]}
     for stage, median in medians.items():
         print(f"{stage:26}{1000 * median:6.0f} ms {median / sum(medians.values()):4.0%}")

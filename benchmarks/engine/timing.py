@@ -6,15 +6,18 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import psutil
 
 from benchmarks.engine.workload import Workload
 from benchmarks.rig import ScriptedActor, Stock, stock_appworld
+from curator.evaluation.sweep import sweep
 from replay.branching.replayer import Replayer
 from replay.branching.scheduling import together
 from replay.branching.utility import SEEDS
+from replay.progress import Progress
 from replay.records import Branch, Repair
 from replay.settings.engines import AppWorldSettings
 from replay.settings.schema import ActorSettings, PlaySettings
@@ -40,8 +43,7 @@ class Sides:
         expected = [self.stock(task_id, prefix, steps) for steps in branches]
         stock_seconds = time.perf_counter() - start
 
-        replayer = Replayer(self.engine, ScriptedActor(workload.act), _SETTINGS, self.run, "instant")
-        trajectory = workload.trajectory(expected[0]["outputs"])
+        replayer, trajectory = self._replayer(workload), workload.trajectory(expected[0]["outputs"])
         repairs = [Repair(step_id=workload.prefix_steps, repair_hint=f"Hint {hint}.") for hint in numbers]
         before, start = _descendants(), time.perf_counter()
         replays = await together(replayer.score(trajectory, repair) for repair in repairs)
@@ -51,6 +53,25 @@ class Sides:
         played = [branch for replay in replays for branch in (*replay.hints, *replay.bases)]
         for branch, steps, reference in zip(played, branches, expected, strict=True):
             _check(branch, steps, reference)
+        return stock_seconds, engine_seconds
+
+    async def sweep(self, workload: Workload) -> tuple[float, float]:
+        """Seconds on each side for a hint's six branches from every step of the prefix."""
+        task_id, prefix, hint = workload.task.id, workload.prefix(), "Hint 1."
+        keys = list(product(range(len(prefix)), SEEDS, (0, 1)))
+        trajectory = workload.trajectory(self.stock(task_id, prefix, [])["outputs"])
+        branches = [workload.branch(seed, side, step_id) for step_id, seed, side in keys]
+        start = time.perf_counter()
+        expected = [self.stock(task_id, prefix[: key[0]], steps) for key, steps in zip(keys, branches, strict=True)]
+        stock_seconds = time.perf_counter() - start
+
+        replayer, before, start = self._replayer(workload), _descendants(), time.perf_counter()
+        await sweep(replayer, trajectory, hint, SEEDS, Progress())
+        await _players_gone(_descendants() - before)
+        engine_seconds = time.perf_counter() - start
+
+        for (step_id, seed, side), steps, reference in zip(keys, branches, expected, strict=True):
+            _check(await replayer.branch(trajectory, step_id, seed, hint if side else None), steps, reference)
         return stock_seconds, engine_seconds
 
     async def ready(self, workload: Workload) -> tuple[float, float]:
@@ -65,6 +86,9 @@ class Sides:
         engine_seconds = (time.perf_counter() - start) / forks
         await checkpoint.close()
         return stock_seconds, engine_seconds
+
+    def _replayer(self, workload: Workload) -> Replayer:
+        return Replayer(self.engine, ScriptedActor(workload.act), _SETTINGS, self.run, "instant")
 
 
 @asynccontextmanager

@@ -27,15 +27,18 @@ class Workload:
         """A login, then one API call per step: a write for every four reads."""
         return [solution(self.task)[0], *(_call(step, label) for step in range(1, self.prefix_steps))]
 
-    def branch(self, seed: int, hint: int) -> list[str]:
-        """Hint 0 is BASE."""
-        turns = range(self.prefix_steps, self.prefix_steps + self.branch_steps)
-        return [self._code(turn, derive_seed(seed, self.task.id, turn), hint) for turn in turns]
+    def branch(self, seed: int, hint: int, start: int | None = None) -> list[str]:
+        """Hint 0 is BASE. It starts after the prefix, unless `start` is an earlier step."""
+        start = self.prefix_steps if start is None else start
+        turns = range(start, start + self.branch_steps)
+        return [self._code(turn, turn - start, derive_seed(seed, self.task.id, turn), hint) for turn in turns]
 
     def act(self, request: Request) -> str:
         """The same branches, as an actor."""
-        hint = re.search(r"Guidance: Hint (\d+)", request.messages[2 * self.prefix_steps].content)
-        return self._code(len(request.messages) // 2, request.seed, int(hint[1]) if hint else 0)
+        replies = [message.content for message in request.messages[1::2]]
+        step = next((len(replies) - turn for turn, reply in enumerate(replies) if "Branch" in reply), 0)
+        hint = re.search(r"Guidance: Hint (\d+)", request.messages[-1 - 2 * step].content)
+        return self._code(len(replies), step, request.seed, int(hint[1]) if hint else 0)
 
     def trajectory(self, outputs: Sequence[str]) -> Trajectory:
         """`outputs` are those of the prefix and of at least one more step."""
@@ -49,13 +52,13 @@ class Workload:
             verdict=None,
         )
 
-    def _code(self, turn: int, seed: int, hint: int) -> str:
+    def _code(self, turn: int, step: int, seed: int, hint: int) -> str:
         """Each branch ends in a state of its own, so that no verdict can be reused. Half of them answer rightly."""
-        step = turn - self.prefix_steps
         if step == self.branch_steps - 1:
             answer = self.task.answer(self.task.scenario.right) if (seed + hint) % 2 else "wrong"
             return f"apis.supervisor.complete_task(answer={answer!r})"
-        return _call(step, f"Branch {hint} {seed}")
+        login = "" if turn else f"{solution(self.task)[0]}\n"
+        return login + _call(step, f"Branch {hint} {seed}")
 
 
 def _call(step: int, label: str) -> str:

@@ -26,11 +26,12 @@ class Diverged(TaskFault):
 
 
 async def replay_steps(
-    execute: Callable[[Action], Awaitable[Outcome]], steps: Sequence[Step], *, exact: bool = False
+    execute: Callable[[Action], Awaitable[Outcome]], steps: Sequence[Step], *, exact: bool = False, first: int = 0
 ) -> list[int]:
-    """Returns the steps whose output differed harmlessly. Raises `Diverged` at one that differs in more."""
+    """Returns the steps whose output differed harmlessly. Raises `Diverged` at one that differs in more.
+    The world has already run the steps before `first`."""
     drift = []
-    for step_id, step in enumerate(steps):
+    for step_id, step in enumerate(steps[first:], first):
         outcome = await execute(action_of(step))
         if outcome.ending in BROKEN_OFF and not (step.failed and outcome.output == step.output):
             raise Diverged(step_id, f"now ends the episode ({outcome.ending})", outcome.ending)

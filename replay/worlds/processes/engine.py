@@ -6,6 +6,7 @@ import resource
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from weakref import WeakSet
 
 from replay.errors import TaskFault
 from replay.protocols import Task
@@ -24,6 +25,7 @@ class ProcessEngine(ABC):
         self._workers, self.settings = workers, settings
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._cores, self._slow_places = asyncio.Semaphore(2 * cores), 2 * cores
+        self._opened: WeakSet[ProcessWorld] = WeakSet()
 
     @abstractmethod
     def task(self, task_id: str) -> Task: ...
@@ -40,8 +42,15 @@ class ProcessEngine(ABC):
         return self.settings.fork
 
     async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> ProcessWorld:
+        """It goes on from the nearest checkpoint that is open within the prefix, if there is one."""
         world = ProcessWorld(self, self.task(task_id), prefix)
-        await world.live()
+        earlier = max(self._opened, key=lambda other: other.shares(task_id, prefix), default=None)
+        self._opened.add(world)
+        try:
+            await world.open(earlier if earlier and earlier.shares(task_id, prefix) else None)
+        except BaseException:
+            await world.close()
+            raise
         return world
 
     async def start(self, task_id: str) -> Process:

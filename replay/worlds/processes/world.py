@@ -58,12 +58,26 @@ class ProcessWorld:
         self._flags: set[str] = set()
         self._forfeited = False
         self._forkable: bool | None = None
+        self._paused = bool(prefix)
         self.drift: list[int] = []
+
+    def shares(self, task_id: str, prefix: Sequence[Step]) -> int:
+        """How many steps of `prefix` a copy of this world would save. It is 0 unless this is a checkpoint within it."""
+        count = self._prefix_length
+        return count if self._paused and self.task.id == task_id and self._steps == list(prefix[:count]) else 0
+
+    async def open(self, earlier: "ProcessWorld | None") -> None:
+        """`earlier` is a checkpoint within the prefix, which may itself still be opening."""
+        async with self._asking:
+            async with self._building:
+                self._process = await self._rebuild(earlier)
+            if self._paused:
+                self._forkable = await self._host.can_fork(self)
 
     async def execute(self, action: Action) -> Outcome:
         """A process that is lost is rebuilt and the step retried. If the step kills it every time, the step did."""
         ending: Ending = "crash"
-        self._forkable = None
+        self._forkable, self._paused = None, False
         for _ in range(ATTEMPTS):
             outcome = await self._run(await self.live(), action)
             if outcome.ending not in _WHY_IT_ENDED:
@@ -99,6 +113,7 @@ class ProcessWorld:
         return Judgement(await self._host.judge(self), sorted(self._flags))
 
     async def close(self) -> None:
+        self._paused = False
         if self._process:
             self._process.close()
 
@@ -134,11 +149,28 @@ class ProcessWorld:
         self._flags.update(executed.flags)
         return Outcome(**{key: value for key, value in executed if key != "flags"})
 
-    async def _rebuild(self) -> Process:
+    async def _copy(self) -> Process | None:
+        """A fork for a later checkpoint, which does not own this one: it may be closed or played on at any time."""
+        async with self._asking:
+            if not (self._paused and self._forkable and self._process and not self._process.closed):
+                return None
+        try:
+            copy = await self._process.fork(self._deadline)
+        except Lost:
+            return None
+        if not self._paused:
+            copy.close()
+        return None if copy.closed else copy
+
+    async def _rebuild(self, earlier: "ProcessWorld | None" = None) -> Process:
         for attempt in range(1, ATTEMPTS + 1):
-            process = await self._host.start(self.task.id)
+            if attempt == 1 and earlier and (process := await earlier._copy()):
+                first, drift, self._flags = earlier._prefix_length, list(earlier.drift), set(earlier._flags)
+            else:
+                first, drift, process = 0, [], await self._host.start(self.task.id)
             try:
-                drift = await replay_steps(partial(self._run, process), self._steps, exact=self.task.exact)
+                run = partial(self._run, process)
+                drift += await replay_steps(run, self._steps, exact=self.task.exact, first=first)
             except BaseException as error:
                 process.close()
                 if not isinstance(error, Diverged):

@@ -1,4 +1,4 @@
-"""The verifier's process. It has one task's ground truth at a time, is given database changes, and never runs actor code."""
+"""The verifier's process. It is given a task and the changes to its databases, and never runs actor code."""
 
 import json
 import os

@@ -4,6 +4,7 @@ import traceback
 from json import dumps
 from typing import Any
 
+from .immortal import make_immortal
 from .internals import tables
 from .internals.clock import freeze_clock
 from .internals.deferring import deferred
@@ -38,6 +39,7 @@ class Role:
         self._base.warm()
         warm_completion(self._base)
         freeze_clock()
+        make_immortal()
 
     def pause(self) -> None:
         if self._serving:

@@ -1,4 +1,4 @@
-"""Reading a record by its id. An API does that for each record that it shows, and opens an ORM session each time."""
+"""Reading a record by its id, and counting records, without the ORM session that AppWorld opens each time."""
 
 import importlib
 from collections.abc import Callable
@@ -21,11 +21,8 @@ def read_directly() -> None:
     def by_id(model: Any, id: Any) -> Any:
         if type(id) is not int or abs(id) >= _LARGEST_ID or not hasattr(model, "__table__"):
             return by_session(model, id)
-        dialect, connection = model.db.engine.dialect, model.db.connection
-        query, readers = _reading(model, dialect)
-        row = connection.execute(query, (id,)).fetchone()
-        dialect.do_rollback(connection)  # As a session does when it closes.
-        if row is None:
+        query, readers = _reading(model, model.db.engine.dialect)
+        if (row := _row(model, query, id)) is None:
             return None
         record = model.__mapper__.class_manager.new_instance()
         values = zip(readers.items(), row, strict=True)
@@ -34,10 +31,19 @@ def read_directly() -> None:
         record.set_db_home_path()
         return record
 
-    databases.SQLModel.by_id = classmethod(by_id)
+    def size(model: Any) -> Any:
+        return _row(model, f'SELECT count(*) FROM "{model.__table__.name}"')[0]
+
+    databases.SQLModel.by_id, databases.SQLModel.size = classmethod(by_id), classmethod(size)
     # It writes each time out and parses it again. The result is immutable.
     kind = datetime.SqlalchemyDateTimeProcessor
     kind.process_result_value = lru_cache(_TIMES)(kind.process_result_value)
+
+
+def _row(model: Any, query: str, *parameters: int) -> Any:
+    row = model.db.connection.execute(query, parameters).fetchone()
+    model.db.engine.dialect.do_rollback(model.db.connection)  # As a session does when it closes.
+    return row
 
 
 @cache

@@ -59,7 +59,7 @@ class Base:
         databases.ModelHashHandler.reset()
 
     def warm(self) -> None:
-        """Compile the commonest query of each model, which an engine remembers."""
+        """Prepare the commonest query of each model."""
         for app in self._engines:
             with self._selected(app) as models:
                 for model in models.models():
