@@ -71,8 +71,8 @@ class ProcessWorld:
         async with self._asking:
             async with self._building:
                 self._process = await self._rebuild(earlier)
-            if self._paused:
-                self._forkable = await self._host.can_fork(self)
+            if self._prefix_length:
+                self._forkable, self._paused = await self._host.can_fork(self), True
 
     async def execute(self, action: Action) -> Outcome:
         """A process that is lost is rebuilt and the step retried. If the step kills it every time, the step did."""
@@ -90,19 +90,19 @@ class ProcessWorld:
         return Outcome(f"{FAILURE} {_WHY_IT_ENDED[ending]}", ending, failed=True)
 
     async def fork(self) -> "ProcessWorld":
+        child = ProcessWorld(self._host, self.task, self._steps)
         async with self._asking:
             if self._forkable is None:
                 self._forkable = await self._host.can_fork(self)
-        child = ProcessWorld(self._host, self.task, self._steps)
-        for _ in range(ATTEMPTS if self._forkable else 0):
-            parent = await self.live()
-            try:
-                child._process = await parent.fork(self._deadline)
-            except Lost:
-                parent.close()
-                continue
-            child._flags, child.drift = set(self._flags), list(self.drift)
-            return child
+            for _ in range(ATTEMPTS if self._forkable else 0):
+                parent = await self.live()
+                try:
+                    child._process = await parent.fork(self._deadline)
+                except Lost:
+                    parent.close()
+                    continue
+                child._flags, child.drift = set(self._flags), list(self.drift)
+                return child
         # Forking is off, or the prefix left a state that cannot be copied.
         await child.live()
         return child
@@ -126,6 +126,7 @@ class ProcessWorld:
 
     async def ask(self, request: Message) -> Message:
         """A request that is no step. The answer is empty if the process is lost each time, or does not answer."""
+        self._paused = False
         for _ in range(ATTEMPTS):
             process = await self.live()
             try:
@@ -149,22 +150,26 @@ class ProcessWorld:
         self._flags.update(executed.flags)
         return Outcome(**{key: value for key, value in executed if key != "flags"})
 
-    async def _copy(self) -> Process | None:
-        """A fork for a later checkpoint, which does not own this one: it may be closed or played on at any time."""
+    async def _hand_over(self) -> Process | None:
+        """Give this checkpoint's process to a later one, and keep a fork. The other way round, each checkpoint of a
+        sweep would be a fork of a fork, and the kernel takes longer to fork with each generation."""
         async with self._asking:
-            if not (self._paused and self._forkable and self._process and not self._process.closed):
+            process = self._process
+            if not (self._paused and self._forkable and process and not process.closed):
                 return None
-        try:
-            copy = await self._process.fork(self._deadline)
-        except Lost:
-            return None
-        if not self._paused:
-            copy.close()
-        return None if copy.closed else copy
+            try:
+                copy = await process.fork(self._deadline)
+            except Lost:
+                return None
+            if not self._paused:  # Its owner has closed it meanwhile, or played on.
+                copy.close()
+                return None
+            self._process = copy
+            return process
 
     async def _rebuild(self, earlier: "ProcessWorld | None" = None) -> Process:
         for attempt in range(1, ATTEMPTS + 1):
-            if attempt == 1 and earlier and (process := await earlier._copy()):
+            if attempt == 1 and earlier and (process := await earlier._hand_over()):
                 first, drift, self._flags = earlier._prefix_length, list(earlier.drift), set(earlier._flags)
             else:
                 first, drift, process = 0, [], await self._host.start(self.task.id)

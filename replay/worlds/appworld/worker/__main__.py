@@ -26,7 +26,7 @@ def main() -> None:
     environment = dict(os.environ)
     # Start-up makes a million objects and next to no garbage.
     gc.disable()
-    _load("internals.deferring").defer_matchers()
+    _load("internals.deferring").trim_imports()
     module = _load("build_root" if role == "build" else role)
     # Importing AppWorld loads any .env above its folder, if its dotenv is too old to be told not to.
     os.environ.clear()

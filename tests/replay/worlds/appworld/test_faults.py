@@ -152,6 +152,7 @@ async def test_an_idle_verifier_is_closed(strict, monkeypatch, until):
         return len(strict.workers("judge"))
 
     monkeypatch.setattr(verifier, "_IDLE_SECONDS", 1000)
+    monkeypatch.setattr(verifier, "_SPARE_SECONDS", 1000)
     await judge("alarms-01_1")
     assert await judge(TASK) >= 3
     monkeypatch.setattr(verifier, "_IDLE_SECONDS", 0.1)

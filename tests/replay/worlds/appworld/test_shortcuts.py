@@ -1,8 +1,11 @@
 """Each shortcut of the workers, where it could differ from stock AppWorld. Whole episodes are in test_forking.py."""
 
+import signal
+
 from benchmarks.rig import ScriptedActor
 from curator.starter.program import solution
 from replay.progress import Progress
+from replay.protocols import Action
 from replay.worlds.processes.world import ProcessWorld
 
 TASK = "alarms-04_1"
@@ -49,6 +52,28 @@ ALLOWED = [
     "import (",
 ]
 
+RECORDS = """
+import appworld
+for app in sorted(requester.apps):
+    for model in json.codecs.sys.modules[f"appworld.apps.{app}.models"].SQLModel.models():
+        for id in (getattr(model.first(), "id", 1), 0, "1", True, None):
+            if record := model.by_id(id):
+                state = vars(record)["_sa_instance_state"]
+                values = sorted((key, repr(value)) for key, value in vars(record).items() if value is not state)
+                print(model.__name__, model.size(), state.detached, state.modified, state.identity, hash(str(values)))
+"""
+DEEP = """
+def descend():
+    try:
+        left = descend()
+    except RecursionError:
+        return 50
+    if left == 0:
+        print(apis.phone.create_alarm(access_token=token, time="01:00"))
+    return left - 1
+descend();
+"""
+
 
 async def outputs(record, stock, codes):
     found = [step.output for step in (await record(TASK, codes)).steps]
@@ -62,10 +87,35 @@ async def test_routes_that_are_built_late_are_those_of_stock(record, stock):
     assert listed.count("'GET'") > 100 and "[cut:" not in listed
 
 
-async def test_an_app_that_raises_looks_the_same_from_one_thread(record, stock, tasks):
+async def test_an_app_that_raises_looks_the_same_without_a_thread(record, stock, tasks):
     calls = [f"print(apis.phone.show_alarm(access_token=token, alarm_id={n}))" for n in (10**30, 999, 1)]
     _, crashed, refused, shown = await outputs(record, stock, [solution(tasks[TASK])[0], *calls])
     assert "OverflowError" in crashed and "409" in refused and "snooze" in shown
+
+
+async def test_a_call_from_deep_in_the_actors_stack_has_room(record, stock, tasks):
+    *_, created = await outputs(record, stock, [solution(tasks[TASK])[0], DEEP])
+    assert "alarm_id" in created
+
+
+async def test_a_call_that_the_time_limit_falls_in_is_finished(strict, tasks):
+    """The limit's signal is raised as the app writes."""
+    world = await strict.engine.open(TASK)
+    count = "print(len(apis.phone.show_alarms(access_token=token, page_limit=20)))"
+    before = int((await world.execute(Action(f"{solution(tasks[TASK])[0]}\n{count}"))).output)
+    late = f"""
+modules = json.codecs.sys.modules
+modules["appworld.apps.phone.models"].Alarm._pre_change = lambda *_: modules["signal"].raise_signal({signal.SIGALRM:d})
+apis.phone.create_alarm(access_token=token, time="01:00")
+"""
+    assert "timed out" in (await world.execute(Action(late))).output
+    assert int((await world.execute(Action(count))).output) == before + 1
+    await world.close()
+
+
+async def test_records_that_are_read_without_a_session_are_those_of_stock(record, stock, tasks):
+    *_, listed = await outputs(record, stock, [*solution(tasks[TASK])[:-1], RECORDS])
+    assert len({line.split()[0] for line in listed.splitlines()}) > 5 and "Alarm " in listed and "[cut:" not in listed
 
 
 async def test_the_quick_syntax_check_refuses_what_stock_refuses(record, stock):

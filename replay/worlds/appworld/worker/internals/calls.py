@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 from appworld import requester
 
+_testing: Any = importlib.import_module("fastapi.testclient")
 _FRAMES = 1000
 """As many as a thread of its own would give a call."""
 
@@ -22,7 +23,7 @@ class Caller:
     """Whether the code that runs now is an app's."""
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if not arguments:
+        if not arguments:  # The client asks for an event, and otherwise for the app's answer.
             return _Flag()
         # A step's time limit is a signal. In stock AppWorld too, a call that has begun is finished.
         blocked, frames = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM]), sys.getrecursionlimit()
@@ -37,7 +38,7 @@ class Caller:
 
 
 class _Flag:
-    """The client's one use of an event: to note that the response is whole."""
+    """An event that nobody waits for. The client notes in it that the response is whole."""
 
     def __init__(self) -> None:
         self._set = False
@@ -49,7 +50,7 @@ class _Flag:
         return self._set
 
 
-class DirectClient(requester.TestClient):  # type: ignore[misc]
+class DirectClient(_testing.TestClient):  # type: ignore[misc]
     """It has no thread, so it can be forked at any time."""
 
     portal = Caller()

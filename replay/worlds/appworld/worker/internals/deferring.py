@@ -2,6 +2,7 @@
 
 import importlib
 import mmap
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -44,8 +45,9 @@ class _Later:
         return getattr(importlib.import_module(self._name), attribute)
 
 
-def defer_matchers() -> None:
+def trim_imports() -> None:
     """Call this before AppWorld is imported. It imports libcst's matchers, a fifth of its import time, and uses
-    them only on code that has an import statement."""
+    them only on code that has an import statement. IPython and httpcore import two libraries only if they can."""
+    sys.modules.update(dict.fromkeys(("jedi", "trio")))  # type: ignore[arg-type]
     with suppress(ImportError):
         vars(importlib.import_module("libcst")).setdefault("matchers", _Later("libcst.matchers"))

@@ -14,7 +14,6 @@ from appworld.collections.models import ModelCollection
 from pydantic import BaseModel
 
 from .layout import APPS, LACKING, TESTED, databases, imports
-from .records import read_directly
 
 START, END = "task_input", "task_output"
 _BASE = "data/base_dbs"
@@ -117,6 +116,8 @@ def warm_models() -> None:
     if TESTED:
         # To say that a class is no model, `abc` asks each of a thousand models, and each remembers the answer.
         type(BaseModel).__subclasscheck__ = type.__subclasscheck__  # type: ignore[assignment, method-assign]
+        from .records import read_directly
+
         read_directly()
     with suppress(*LACKING):
         ApiDocCollection.load(load_apps=tuple(get_all_apps(skip_admin=True)), include_response_schemas=True)
