@@ -53,14 +53,30 @@ ALLOWED = [
 ]
 
 RECORDS = """
-import appworld
+def seen(found):
+    if isinstance(found, list):
+        return [seen(record) for record in found]
+    if not (state := getattr(found, "_sa_instance_state", None)):
+        return found
+    values = sorted((key, repr(value)) for key, value in vars(found).items() if value is not state)
+    return state.detached, state.modified, state.identity, values
+
+def tried(read, *arguments, **equal):
+    try:
+        return seen(read(*arguments, **equal))
+    except Exception as error:
+        return type(error).__name__
+
 for app in sorted(requester.apps):
     for model in json.codecs.sys.modules[f"appworld.apps.{app}.models"].SQLModel.models():
-        for id in (getattr(model.first(), "id", 1), 0, "1", True, None):
-            if record := model.by_id(id):
-                state = vars(record)["_sa_instance_state"]
-                values = sorted((key, repr(value)) for key, value in vars(record).items() if value is not state)
-                print(model.__name__, model.size(), state.detached, state.modified, state.identity, hash(str(values)))
+        if first := model.first():
+            reads = [tried(model.by_id, id) for id in (first.id, 0, "1", True, 2**70)] + [model.size()]
+            own = {key: value for key, value in sorted(vars(first).items()) if not key.startswith("_")}
+            plain = {key: value for key, value in own.items() if type(value) in (int, str, bool)}
+            odd = [{key: value} for key in plain for value in (1, "1", False, None, "\\ud800")]
+            for equal in ({}, plain, {"id__gt": 1}, {"none": 1}, *({key: own[key]} for key in own), *odd):
+                reads += [tried(read, **equal) for read in (model.find_one, model.find_all, model.count)]
+            print(model.__name__, len(reads), hash(str(reads + [tried(model.find_all, [first], id=first.id)])))
 """
 DEEP = """
 def descend():

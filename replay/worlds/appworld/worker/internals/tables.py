@@ -58,11 +58,12 @@ class Base:
         databases.ModelHashHandler.reset()
 
     def warm(self) -> None:
-        """Prepare the commonest query of each model."""
+        """Prepare each model's direct reads, and the ORM's read by id, which an update makes."""
         for app in self._engines:
             with self._selected(app) as models:
                 for model in models.models():
                     model.by_id(0)
+                    model.by_id(0.0)
 
     def rehearse(self, app: str, setup: str, work: Callable[[], object]) -> None:
         """Run the SQL `setup` and then `work` on an app's database, and put it back as it was."""
