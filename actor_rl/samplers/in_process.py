@@ -16,7 +16,9 @@ from replay.errors import Fatal
 from replay.settings.schema import ModelSettings
 
 _ROUND_TOKENS = 64
-_GATHER_SECONDS, _GATHER_TICKS = 0.02, 8
+_PAUSES = (0.02,) * 8
+_CPU_PAUSES = (0.03, *(0.08,) * 12)
+"""On a CPU a round takes a core from the worlds, so it is worth waiting longer for."""
 
 
 class InProcessSampler(TokenSampler):
@@ -31,6 +33,7 @@ class InProcessSampler(TokenSampler):
         context = settings.context_tokens or longest_context(model.config)
         super().__init__(tokenizer, settings, context, stop_tokens(tokenizer, model.generation_config))
         self._mount = mount or whole(model)
+        self._pauses = _CPU_PAUSES if model.device.type == "cpu" else _PAUSES
         self._queue: list[tuple[Generation, asyncio.Future[None]]] = []
         self._serving: asyncio.Task[None] | None = None
 
@@ -72,10 +75,10 @@ class InProcessSampler(TokenSampler):
 
     async def _gather(self) -> None:
         """A round costs much the same at any batch size, so wait a moment while requests keep coming."""
-        for _ in range(_GATHER_TICKS):
+        for seconds in self._pauses:
             waiting = len(self._queue)
             if waiting >= self._settings.batch_size:
                 return
-            await asyncio.sleep(_GATHER_SECONDS)
+            await asyncio.sleep(seconds)
             if len(self._queue) == waiting:
                 return
