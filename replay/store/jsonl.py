@@ -12,6 +12,7 @@ from replay.errors import BadInput, Fatal
 from replay.files import read_text, write_atomically
 from replay.limits import MAX_RECORD_BYTES, MAX_RECORDS_FILE_BYTES
 from replay.store.json_errors import CUT_OFF, why_invalid
+from replay.store.spans import Span, Spans
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def write_records(path: Path, records: Iterable[BaseModel]) -> None:
 
 
 class Log(Generic[R]):
-    """A JSONL file with one record per key, of which only the offsets are held in memory.
+    """A JSONL file with one record per key, which is read from the file when it is asked for.
 
     A record is on disk when `put` returns. One that replaces another is appended, and the later line
     counts; `close` then rewrites the file without the earlier one.
@@ -44,7 +45,7 @@ class Log(Generic[R]):
 
     def __init__(self, path: Path, schema: type[R], key: Callable[[R], Hashable], *, writable: bool) -> None:
         self._path, self._schema, self._key, self._writable = path, schema, key, writable
-        self._spans: dict[Hashable, tuple[int, int]] = {}
+        self._spans = Spans()
         self._end = self._lines = 0
         self._file = -1
         if writable or path.exists():
@@ -53,11 +54,12 @@ class Log(Generic[R]):
                 self._index()
             except BaseException:
                 os.close(self._file)
+                self._spans.close()
                 raise
 
     def _index(self) -> None:
         for start, end, record in _scan(self._path, self._schema, self._file):
-            self._spans[self._key(record)] = start, end
+            self._spans.put(self._key(record), (start, end))
             self._end, self._lines = end, self._lines + 1
         if self._writable:
             os.ftruncate(self._file, self._end)
@@ -68,31 +70,32 @@ class Log(Generic[R]):
         return len(self._spans)
 
     def __iter__(self) -> Iterator[R]:
-        return (self._read(span) for span in list(self._spans.values()))
+        return (self._read(span) for span in self._spans.values())
 
     def get(self, key: Hashable) -> R | None:
-        return self._read(self._spans[key]) if key in self._spans else None
+        return self._read(span) if (span := self._spans.get(key)) else None
 
     def put(self, record: R) -> None:
         start = self._end
         self._append(_line(record))
-        self._spans[self._key(record)] = start, self._end
+        self._spans.put(self._key(record), (start, self._end))
         self._lines += 1
 
     def close(self) -> None:
         try:
-            if self._writable and self._lines > len(self._spans):
+            if self._writable and self._spans.whole and self._lines > len(self._spans):
                 write_atomically(self._path, (self._bytes(span) + b"\n" for span in self._spans.values()))
         except OSError as error:
             log.warning("%s still holds lines that later ones replace: %s", self._path, error.strerror)
         finally:
+            self._spans.close()
             if self._file >= 0:
                 os.close(self._file)
 
-    def _bytes(self, span: tuple[int, int]) -> bytes:
+    def _bytes(self, span: Span) -> bytes:
         return os.pread(self._file, span[1] - span[0], span[0]).removeprefix(_BOM).strip()
 
-    def _read(self, span: tuple[int, int]) -> R:
+    def _read(self, span: Span) -> R:
         return self._schema.model_validate_json(self._bytes(span))
 
     def _append(self, line: bytes) -> None:

@@ -22,11 +22,10 @@ from typing import Any
 import orjson
 import psutil
 
-from benchmarks.rig import Raw, completion, leftovers, serve_chat, sloppy_solver, workers_under
-from curator.starter.program import solution
-from curator.starter.tasks import StarterTask, starter_tasks
+from benchmarks.rig import Raw, leftovers, serve_chat, workers_under
+from benchmarks.soak.worlds import Part, parts
 
-FAILURES = (Raw(500), Raw(429, headers={"Retry-After": "1"}), Raw(0), Raw(200, "<html>"), completion(""))
+FAILURES = (Raw(500), Raw(429, headers={"Retry-After": "1"}), Raw(0), Raw(200, "<html>"))
 FLAT = 1.15
 """How far the last third of a run may lie above its first, in memory and in descriptors."""
 
@@ -70,7 +69,8 @@ class Soak:
         workers, megabytes = [], 0.0
         for process in workers_under(self.folder / "tmp"):
             with suppress(psutil.Error):
-                if process.name() != "bwrap" and {"player", "judge"} & set(process.cmdline()):
+                words = process.cmdline()
+                if process.name() != "bwrap" and ({"player", "judge"} & set(words) or "world.json" in " ".join(words)):
                     workers.append(process)
         for worker in workers:
             with suppress(OSError, StopIteration):
@@ -85,37 +85,28 @@ class Soak:
         return sorted((self.folder / run / f"{name}.jsonl").read_bytes().splitlines())
 
 
-def program(task: StarterTask) -> list[str]:
-    """Short, but its output and verdict show a lost variable, a lost random state or a repeated write."""
-    login, *_, finish = solution(task)
-    write = 'made = apis.phone.create_alarm(access_token=token, time="01:00")["alarm_id"]\nprint(made, random.random())'
-    undo = f"apis.phone.delete_alarm(access_token=token, alarm_id=made)\nanswer = {task.answer(task.scenario.right)!r}"
-    return [login, write, undo, finish]
-
-
 def thirds(samples: list[dict[str, float]]) -> dict[str, list[float]]:
     third = max(1, len(samples) // 3)
     parts = samples[:third], samples[-third:]
     return {key: [round(statistics.median(sample[key] for sample in part)) for part in parts] for key in samples[0]}
 
 
-def soak(folder: Path, branches: int, driver_seconds: float) -> dict[str, Any]:
-    tasks = [task for task in starter_tasks(0) if task.id.startswith(("alarms-01", "alarms-02", "alarms-03"))]
-    rig, solver = Soak(folder, driver_seconds), sloppy_solver(tasks, program)
+def soak(part: Part, folder: Path, branches: int, driver_seconds: float) -> dict[str, Any]:
+    rig = Soak(folder, driver_seconds)
     (folder / "tmp").mkdir()
 
     def answer(request: dict[str, Any]) -> str | Raw:
         rig.events["requests"] += rig.disturbed
         if rig.disturbed and rig.rng.random() < 0.1:
             rig.events["requests failed"] += 1
-            return rig.rng.choice(FAILURES)
-        return solver(request)
+            return rig.rng.choice([*FAILURES, part.broken_reply])
+        return part.model(request)
 
     with serve_chat(answer) as url:
         # Four episodes in five fail, and each failure gives six branches.
-        episodes = int(1.03 * branches / (6 * 0.8 * len(tasks))) + 1
-        actor = ["--actor", "sloppy", "--actor-url", url, "--appworld-root", "starter"]
-        ids = ",".join(task.id for task in tasks)
+        episodes = int(1.03 * branches / (6 * 0.8 * len(part.task_ids))) + 1
+        actor = ["--actor", "sloppy", "--actor-url", url, *part.flags]
+        ids = ",".join(part.task_ids)
         if rig.start("collect", "--tasks", ids, "--episodes", episodes, "--out", folder / "calm", *actor).wait():
             raise SystemExit("curator collect failed")
         shutil.copytree(folder / "calm", folder / "rough")
@@ -124,8 +115,8 @@ def soak(folder: Path, branches: int, driver_seconds: float) -> dict[str, Any]:
         rig.disturbed = False
         calm = rig.repair("calm", url)
     return {
-        "format": 1,
         "branches": len(rig.records("rough", "branches")),
+        "branches_without_verdict": sum(not orjson.loads(line)["verdict"] for line in rig.records("rough", "branches")),
         "rows": len(rig.records("rough", "rows")),
         **{f"{name}_equal": rig.records("calm", name) == rig.records("rough", name) for name in ("rows", "branches")},
         **{event.replace(" ", "_"): count for event, count in rig.events.items()},
@@ -133,27 +124,36 @@ def soak(folder: Path, branches: int, driver_seconds: float) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--branches", type=int, default=5000)
-    parser.add_argument("--driver-seconds", type=float, default=70, help="how long a driver lives, on average")
-    parser.add_argument("--out", type=Path, help="where to write the figures, as JSON")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        figures = soak(Path(folder).resolve(), arguments.branches, arguments.driver_seconds)
-    text = orjson.dumps(figures, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
-    sys.stdout.write(text.decode())
-    if arguments.out:
-        arguments.out.write_bytes(text)
-
+def problems(figures: dict[str, Any], branches: int) -> list[str]:
     footprints = [ends for run in figures["first_and_last_third"].values() for ends in run.values()]
     checks = {
-        "too few branches": figures["branches"] < arguments.branches,
+        "too few branches": figures["branches"] < branches,
         "the records differ": not (figures["rows_equal"] and figures["branches_equal"]),
+        "a branch has no verdict": figures["branches_without_verdict"] > 0,
+        "no worker was killed": not figures.get("workers_killed"),
         "something leaked": figures["leaked_processes_and_files"] > 0,
         "the footprint grew": any(last > FLAT * first for first, last in footprints),
     }
-    if failed := [problem for problem, found in checks.items() if found]:
+    return [problem for problem, found in checks.items() if found]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--branches", type=int, default=50_000, help="a tenth of them are in AppWorld")
+    parser.add_argument("--driver-seconds", type=float, default=70, help="how long a driver lives, on average")
+    parser.add_argument("--out", type=Path, help="where to write the figures, as JSON")
+    arguments = parser.parse_args()
+    record: dict[str, Any] = {"format": 2}
+    failed = []
+    for part in parts():
+        branches = round(part.share * arguments.branches)
+        with tempfile.TemporaryDirectory() as folder:
+            record[part.name] = soak(part, Path(folder).resolve(), branches, arguments.driver_seconds)
+        print(part.name, record[part.name], flush=True)
+        failed += [f"{part.name}: {problem}" for problem in problems(record[part.name], branches)]
+    if arguments.out:
+        arguments.out.write_bytes(orjson.dumps(record, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+    if failed:
         raise SystemExit("; ".join(failed))
 
 
