@@ -1,5 +1,6 @@
 """CANOPY: large groups of episodes per task, a 0/1 reward, and one update per batch."""
 
+import asyncio
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,10 +10,10 @@ from functools import partial
 from actor_rl.advantages import group_advantages
 from actor_rl.guidance import Guide, Rescue, describe_rescues
 from actor_rl.recipe import CanopyConfig
+from actor_rl.trainer.feed import Feed
 from actor_rl.trainer.loop import batch_of
 from actor_rl.trainer.metrics_log import Metrics
 from actor_rl.trainer.micro_batches import Experience
-from actor_rl.trainer.policy_gradient import Learning
 from actor_rl.trainer.token_traces import Tokens, TokenTrace
 from replay.branching.fault_policy import EpisodeRunner
 from replay.branching.scheduling import for_each, together
@@ -32,6 +33,13 @@ class Rollout:
     """The episode itself, if it failed and a guide may want it."""
 
 
+@dataclass(frozen=True)
+class _Group:
+    rollouts: Sequence[Rollout]
+    experiences: Sequence[Experience[Tokens]]
+    rescues: Sequence[Rescue]
+
+
 def reward_of(verdict: Verdict, *, dense: bool = False) -> float:
     return verdict.score if dense else float(verdict.passed)
 
@@ -49,11 +57,11 @@ class CanopyTrainer:
         config: CanopyConfig,
         tiers: Mapping[str, int],
         runner: EpisodeRunner,
-        learner: Learning,
+        feed: Feed,
         guide: Guide | None = None,
     ) -> None:
         """`tiers` has the difficulty of each training task. The runner's actor samples from the learner's policy."""
-        self._config, self._tiers, self._runner, self._learner, self._guide = config, tiers, runner, learner, guide
+        self._config, self._tiers, self._runner, self._feed, self._guide = config, tiers, runner, feed, guide
         self._prompt, self._dense = Prompt(config.actor.prompt), config.train.reward == "dense"
 
     async def step(self, step: int) -> Metrics:
@@ -61,35 +69,47 @@ class CanopyTrainer:
         task_ids = batch_of(sorted(self._tiers), config.train.tasks_per_step, config.seed, step)
         seed = derive_seed("training", config.seed, step)
         groups = await self._play(task_ids, seed)
-        rescues = await self._rescue(self._guide, groups, seed) if self._guide else []
-        batch = [experience for group in groups for experience in experiences(group, dense=self._dense)]
+        rescues = [rescue for group in groups for rescue in group.rescues]
+        batch = [experience for group in groups for experience in group.experiences]
         batch += [experience for rescue in rescues for experience in rescue.experiences]
-        line = _describe(groups, [self._tiers[task_id] for task_id in task_ids], rescues)
+        line = _describe([group.rollouts for group in groups], [self._tiers[task_id] for task_id in task_ids], rescues)
         line |= describe_rescues(rescues) if self._guide else {}
-        return line | {"tokens": self._runner.meter.written - written} | self._learner.learn(batch, step)
+        return line | {"tokens": self._runner.meter.written - written} | await self._feed.learn(batch, step)
 
-    async def _play(self, task_ids: Sequence[str], seed: int) -> list[list[Rollout]]:
-        size, played = self._config.train.group_size, dict[int, Rollout]()
+    async def _play(self, task_ids: Sequence[str], seed: int) -> list[_Group]:
+        """Each group goes on to its guide and the learner as soon as its own last episode has ended."""
+        size, loop = self._config.train.group_size, asyncio.get_running_loop()
+        rollouts: list[asyncio.Future[Rollout]] = [loop.create_future() for _ in range(len(task_ids) * size)]
+        groups: dict[int, _Group] = {}
 
         async def play(number: int) -> None:
-            task_id, trace = task_ids[number // size], TokenTrace()
-            with self._runner.watched(task_id) as quarantine:
-                episode = await self._runner.play_task(
-                    task_id, f"{task_id}-{number}", seed, self._prompt, quarantine, trace.add
-                )
-            failure = episode if self._guide and episode.failed and episode.steps else None
-            played[number] = Rollout(
-                trace.parts, episode.verdict, len(episode.steps), bool(episode.flags), episode.fault, failure
+            rollouts[number].set_result(await self._rollout(task_ids[number // size], number, seed))
+
+        async def follow(first: int) -> None:
+            own = await asyncio.shield(asyncio.gather(*rollouts[first : first + size]))
+            rescues = await self._rescue(self._guide, own, seed) if self._guide else []
+            groups[first] = group = _Group(own, experiences(own, dense=self._dense), rescues)
+            await self._feed.offer([*group.experiences, *(one for rescue in rescues for one in rescue.experiences)])
+
+        firsts = range(0, len(rollouts), size)
+        await together([for_each(range(len(rollouts)), play, self._config.concurrency), *map(follow, firsts)])
+        return [groups[first] for first in firsts]
+
+    async def _rollout(self, task_id: str, number: int, seed: int) -> Rollout:
+        trace = TokenTrace()
+        with self._runner.watched(task_id) as quarantine:
+            episode = await self._runner.play_task(
+                task_id, f"{task_id}-{number}", seed, self._prompt, quarantine, trace.add
             )
+        failure = episode if self._guide and episode.failed and episode.steps else None
+        return Rollout(trace.parts, episode.verdict, len(episode.steps), bool(episode.flags), episode.fault, failure)
 
-        await for_each(range(len(task_ids) * size), play, self._config.concurrency)
-        return [[played[first + index] for index in range(size)] for first in range(0, len(played), size)]
-
-    async def _rescue(self, guide: Guide, groups: Sequence[Sequence[Rollout]], seed: int) -> list[Rescue]:
-        starved = [group for group in groups if not any(r.verdict and r.verdict.passed for r in group)]
-        failures = [[(r.failure, r.parts) for r in group if r.failure][: guide.settings.failures] for group in starved]
+    async def _rescue(self, guide: Guide, group: Sequence[Rollout], seed: int) -> list[Rescue]:
+        if any(rollout.verdict and rollout.verdict.passed for rollout in group):
+            return []
+        failures = [(r.failure, r.parts) for r in group if r.failure][: guide.settings.failures]
         reward = partial(reward_of, dense=self._dense)
-        return await together(guide.rescue(*failure, seed, reward) for own in failures for failure in own)
+        return await together(guide.rescue(*failure, seed, reward) for failure in failures)
 
 
 def _describe(groups: Sequence[Sequence[Rollout]], tiers: Sequence[int], rescues: Sequence[Rescue]) -> Metrics:

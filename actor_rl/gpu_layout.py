@@ -36,9 +36,10 @@ class Node(Config):
 
     @model_validator(mode="after")
     def _apart(self) -> Self:
-        given = Counter([*self.gpus, *(gpu for server in self.servers.values() for gpu in server.gpus)])
-        if twice := [gpu for gpu, times in given.items() if times > 1]:
-            raise ValueError(f"GPU {twice[0]} is given twice")
+        """Whether the trainer may have a server's GPUs depends on train.share_gpus."""
+        for gpus in (self.gpus, [gpu for server in self.servers.values() for gpu in server.gpus]):
+            if twice := [gpu for gpu, times in Counter(gpus).items() if times > 1]:
+                raise ValueError(f"GPU {twice[0]} is given twice")
         if self.parallelism != "ddp" and len(self.gpus) < 2:
             raise ValueError("FSDP needs two GPUs or more")
         return self

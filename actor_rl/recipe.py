@@ -1,8 +1,8 @@
 """The settings of reinforcement learning. The defaults are those that CANOPY published."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from actor_rl.gpu_layout import Node
 from replay.limits import MAX_STEPS
@@ -28,7 +28,7 @@ class PolicyGradient(Settings):
 
     incidental: ClassVar[set[str]] = {
         *("steps", "micro_batch_tokens", "gradient_checkpointing", "checkpoint_steps", "keep_steps", "trackers"),
-        "max_logprob_gap",
+        *("max_logprob_gap", "share_gpus", "weight_transfer"),
     }
 
     steps: int = Field(
@@ -59,6 +59,14 @@ class PolicyGradient(Settings):
         gt=0,
         description="Stop if the sampler's log-probabilities differ from the trainer's by more, on average.",
     )
+    share_gpus: bool = Field(
+        default=False,
+        description="The vLLM server and the trainer are on the same GPUs, and each makes room for the other in turn.",
+    )
+    weight_transfer: Literal["disk", "nccl", "ipc"] = Field(
+        default="disk",
+        description="How whole weights reach vLLM: as files, by `nccl` to other GPUs, or by `ipc` on shared ones.",
+    )
     checkpoint_steps: int = Field(default=1, gt=0, description="Save a checkpoint after this many training steps.")
     keep_steps: list[int] = Field(
         default=[], description="The training steps after which the model is kept under `steps/`."
@@ -66,6 +74,12 @@ class PolicyGradient(Settings):
     trackers: list[str] = Field(
         default=[], description="Accelerate's trackers that also get the metrics, such as `tensorboard`."
     )
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if self.weight_transfer == ("nccl" if self.share_gpus else "ipc"):
+            raise ValueError('weight_transfer = "ipc" is for share_gpus = true, and "nccl" for GPUs that are apart')
+        return self
 
 
 class Canopy(PolicyGradient):

@@ -15,6 +15,7 @@ from actor_rl.models.adapters import AdapterSet, Mount
 from actor_rl.models.files import Weights
 from actor_rl.models.loader import device_for, load_base
 from actor_rl.recipe import Lora, PolicyGradient
+from actor_rl.trainer.parking import Parking
 from actor_rl.trainer.policy_gradient import Learner, Learning, Policy
 from actor_rl.trainer.ranks import Ranks, current_ranks
 from actor_rl.trainer.trainable import Trainable, every_weight, one_adapter
@@ -39,6 +40,10 @@ class LearnersSpec:
     """The shape of a new adapter. Without it, a policy that starts as a whole model is trained as one."""
     seed: int = 0
     learner: type[Learner[Any]] = Learner
+
+    @property
+    def adapters(self) -> bool:
+        return bool(self.lora or next(iter(self.specs.values())).start.base)
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ def _load(spec: LearnersSpec, device: str) -> tuple[PreTrainedModel, dict[str, T
     name, first = next(iter(specs.items()))
     model = load_base(first.start, spec.model.model_copy(update={"device": device}))
     torch.manual_seed(spec.seed)
-    if not (spec.lora or first.start.base):
+    if not spec.adapters:
         return model, {name: every_weight(model, train)}
     adapter_set, lora = AdapterSet(model), spec.lora or Lora()
     return model, {name: one_adapter(adapter_set, name, own.start, lora, train) for name, own in specs.items()}
@@ -96,9 +101,14 @@ def _build(spec: LearnersSpec, ranks: Ranks) -> tuple[PreTrainedModel, dict[str,
     if ranks.sharded:
         live, reference = _shard(model, trainables, Sharder(ranks, device))
         policies = {name: ShardedPolicy(policy, live, reference) for name, policy in policies.items()}
-    gap = spec.train.max_logprob_gap
+    models = [model]
+    for own in trainables.values():
+        if not own.is_adapter:
+            with own.reference() as fixed:
+                models.append(fixed)
+    gap, parking = spec.train.max_logprob_gap, Parking(models, device)
     learners = {
-        name: spec.learner(policy, trainables[name].parameters, spec.train, gap, ranks)
+        name: spec.learner(policy, trainables[name].parameters, spec.train, gap, ranks, parking)
         for name, policy in policies.items()
     }
     return model, trainables, learners

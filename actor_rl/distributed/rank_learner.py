@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
+from actor_rl.busy import Busy
 from actor_rl.distributed.fsdp import gathered, spread
 from actor_rl.recipe import PolicyGradient
-from actor_rl.trainer.micro_batches import Experience, Update, deal, updates_of
+from actor_rl.trainer.micro_batches import Experience, Update, deal, mass_of, updates_of
 from actor_rl.trainer.policy_gradient import Learner
-from actor_rl.trainer.ranks import Ranks
+from actor_rl.trainer.ranks import Ranks, current_ranks
 from replay.errors import Fatal
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -23,6 +24,16 @@ class RankLearner:
     def __init__(self, learner: Learner[Any], whole: Sequence[torch.nn.Parameter] | None = None) -> None:
         """Rank 0 has the `whole` parameters, which are the learner's own unless it is sharded."""
         self._learner, self._whole = learner, whole
+
+    def add(self, update: Update[Any], mass: int) -> None:
+        self._learner.add(update, mass)
+
+    def park(self) -> None:
+        self._learner.park()
+        current_ranks().add({})  # The server may wake only once every rank has made room.
+
+    def restore(self) -> None:
+        self._learner.restore()
 
     def take(self, updates: Sequence[Update[Any]], step: int) -> dict[str, float]:
         metrics = self._learner.take(updates, step)
@@ -64,13 +75,31 @@ class DistributedLearner:
         self, name: str, share: RankLearner, whole: Sequence[torch.nn.Parameter], settings: PolicyGradient, ranks: Ranks
     ) -> None:
         self._name, self._share, self._whole, self._settings, self._ranks = name, share, whole, settings, ranks
+        self.busy = Busy()
+
+    def gather(self, part: Sequence[Experience[Any]]) -> None:
+        ranks, mass = self._ranks, mass_of(part, self._settings)
+        with self.busy():
+            for update in updates_of(part, self._settings):
+                own, *others = deal(update, ranks.size, in_step=ranks.sharded)
+                ranks.send([(self._name, RankLearner.add, share, mass) for share in others])
+                self._share.add(own, mass)
 
     def learn(self, batch: Sequence[Experience[Any]], step: int) -> dict[str, float]:
         ranks = self._ranks
-        dealt = [deal(update, ranks.size, in_step=ranks.sharded) for update in updates_of(batch, self._settings)]
-        own, *others = ([shares[rank] for shares in dealt] for rank in range(ranks.size))
-        ranks.send([(self._name, RankLearner.take, updates, step) for updates in others])
-        return self._share.take(own, step)
+        with self.busy():
+            dealt = [deal(update, ranks.size, in_step=ranks.sharded) for update in updates_of(batch, self._settings)]
+            own, *others = ([shares[rank] for shares in dealt] for rank in range(ranks.size))
+            ranks.send([(self._name, RankLearner.take, updates, step) for updates in others])
+            return self._share.take(own, step)
+
+    def park(self) -> None:
+        self._ranks.tell((self._name, RankLearner.park))
+        self._share.park()
+
+    def restore(self) -> None:
+        self._ranks.tell((self._name, RankLearner.restore))
+        self._share.restore()
 
     def state_dict(self) -> dict[str, Any]:
         self._ranks.tell((self._name, RankLearner.give_optimizer))

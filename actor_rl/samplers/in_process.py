@@ -67,7 +67,7 @@ class InProcessSampler(TokenSampler):
                     future.set_result(None)
 
     def _advance(self, generations: list[Generation]) -> None:
-        with self._mount() as model:
+        with self.busy(), self._mount() as model:
             if shortcuts(model).plain_cache:
                 advance(model, generations, self._settings, self._stops, _ROUND_TOKENS)
             else:

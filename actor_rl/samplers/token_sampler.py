@@ -7,6 +7,7 @@ from os.path import commonprefix
 import torch
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
+from actor_rl.busy import Busy
 from actor_rl.samplers.chat_format import ChatFormat
 from replay.actions.text_calls import with_calls_read
 from replay.protocols import Reply, Request
@@ -43,6 +44,7 @@ class TokenSampler(ABC):
         self._tokenizer, self._settings, self._context, self._stops = tokenizer, settings, context, stops
         verbatim = isinstance(settings, ActorSettings) and settings.keep_thinking
         self._format = ChatFormat(tokenizer, settings.thinking, verbatim=verbatim)
+        self.busy = Busy()
 
     async def reply(self, request: Request) -> Reply | None:
         text = self._format.render(request.messages, request.tools)

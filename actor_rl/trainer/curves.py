@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 PANELS = (
     *("reward", "all_fail", "mixed", "all_pass", "gated", "invalid", "entropy", "kl", "clip_fraction", "ppo_kl"),
     *("logprob_gap", "quarantined", "loss", "grad_norm", "mean_token_accuracy", "rewards/accuracies"),
+    *("learner_idle", "sampler_idle"),
 )
 _COLUMNS = 4
 

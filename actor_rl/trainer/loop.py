@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from actor_rl.busy import Busy
 from actor_rl.recipe import PolicyGradient
 from actor_rl.trainer.metrics_log import Metrics, open_journal
 from actor_rl.trainer.policy_gradient import Learning
@@ -47,14 +48,20 @@ async def run_steps(
     take_step: Callable[[int], Awaitable[Metrics]],
     save: Callable[[Path, int], None],
     progress: Progress,
+    sampler: Busy | None = None,
 ) -> list[Metrics]:
     """Take the steps, from 1, that the checkpoint in `out` lacks. Then `save` to final/."""
+
+    def worked() -> dict[str, float]:
+        learning = sum(learner.busy.seconds for learner in learners.values())
+        return {"learner_idle": learning, "sampler_idle": sampler.seconds} if sampler else {}
+
     with open_journal(out, settings.trackers) as metrics_log:
         metrics_log.rewind(_restore(out / CHECKPOINT, learners, settings.steps))
         advance, drawn = progress.stage("Training", settings.steps), time.monotonic()
         advance(len(metrics_log.lines))
         for step in range(len(metrics_log.lines) + 1, settings.steps + 1):
-            began = time.monotonic()
+            began, before = time.monotonic(), worked()
             try:
                 line = await take_step(step)
             except torch.OutOfMemoryError as error:
@@ -62,7 +69,9 @@ async def run_steps(
                 raise Fatal(f"step {step} ran out of memory. {advice}, and run the command again.") from error
             if "tokens" in line:
                 line |= {"tokens_total": _tokens_so_far(metrics_log.lines) + line["tokens"]}
-            metrics_log.add({"step": step, **line, "seconds": round(time.monotonic() - began, 2)})
+            seconds = time.monotonic() - began
+            line |= {key: round(1 - (busy - before[key]) / seconds, 3) for key, busy in worked().items()}
+            metrics_log.add({"step": step, **line, "seconds": round(seconds, 2)})
             if step in settings.keep_steps:
                 save(out / "steps" / str(step), step)
             if step % settings.checkpoint_steps == 0 or step == settings.steps:

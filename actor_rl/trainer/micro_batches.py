@@ -61,6 +61,13 @@ def updates_of(batch: Sequence[Experience[S]], settings: PolicyGradient) -> list
     return [list(_micro_batches(part, settings)) for part in parts if part]
 
 
+def mass_of(batch: Sequence[Experience[S]], settings: PolicyGradient) -> int:
+    """How many things the loss is the mean of: actions, or episodes."""
+    if settings.loss == "token":
+        return sum(len(part.actions) for experience in batch for part in experience.parts)
+    return sum(bool(experience.parts) for experience in batch)
+
+
 def _micro_batches(batch: Sequence[Experience[S]], settings: PolicyGradient) -> Iterator[MicroBatch[S]]:
     sizes = [sum(len(part.actions) for part in experience.parts) for experience in batch]
     total, pooled = sum(sizes), settings.loss == "token"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from transformers import PreTrainedModel
+from transformers.core_model_loading import revert_weight_conversion
 
 from actor_rl.models.adapters import AdapterSet, Mount, save_adapter, whole
 from actor_rl.models.files import Weights
@@ -23,6 +24,8 @@ class Trainable:
     publish: Callable[[Path], None]
     """Saves them for a server, in the precision that they were loaded in."""
     is_adapter: bool
+    checkpoint: Callable[[], dict[str, torch.Tensor]] = dict
+    """What `publish` would write of whole weights, in host memory."""
 
 
 def every_weight(model: PreTrainedModel, settings: PolicyGradient) -> Trainable:
@@ -31,12 +34,19 @@ def every_weight(model: PreTrainedModel, settings: PolicyGradient) -> Trainable:
     _prepare(model.float(), settings)
     dtype = reference.dtype
 
-    def publish(folder: Path) -> None:
-        state = {name: parameter.detach().to("cpu", dtype) for name, parameter in model.named_parameters()}
-        model.save_pretrained(folder, state_dict=state)
+    def state() -> dict[str, torch.Tensor]:
+        return {name: parameter.detach().to("cpu", dtype) for name, parameter in model.named_parameters()}
 
-    parameters = list(model.parameters())
-    return Trainable(whole(model), whole(reference), parameters, model.save_pretrained, publish, is_adapter=False)
+    return Trainable(
+        whole(model),
+        whole(reference),
+        list(model.parameters()),
+        save=model.save_pretrained,
+        publish=lambda folder: model.save_pretrained(folder, state_dict=state()),
+        is_adapter=False,
+        # A checkpoint's names and shapes are not always the model's: transformers fuses experts, for one.
+        checkpoint=lambda: revert_weight_conversion(model, state()),
+    )
 
 
 def one_adapter(adapter_set: AdapterSet, name: str, start: Weights, lora: Lora, settings: PolicyGradient) -> Trainable:

@@ -68,6 +68,7 @@ class Host:
     started_on_it: bool
 
     async def base(self) -> Served:
+        await self.server.require_awake()
         version, wanted = await self.server.version(), _label(self.whole)
         if version != wanted and not (version == AS_STARTED and self.started_on_it):
             log.info("Loading %s into %s.", self.whole.name, self.server.url)

@@ -17,6 +17,8 @@ from actor_rl.models.files import Weights
 from actor_rl.trainer.trainable import Trainable
 from actor_rl.vllm.adapter_files import for_vllm
 from actor_rl.vllm.host import FINGERPRINT_PROMPT, FINGERPRINT_TOKENS, Host, Served, require_applied
+from actor_rl.vllm.transfer import Transfer
+from actor_rl.vllm.turns import Turns
 from replay.errors import BadInput, Fatal, Fault
 from replay.records import Record
 from replay.store.jsonl import read_record, write_record
@@ -46,7 +48,16 @@ class _Probes(Record):
 class Publisher:
     """Use `open_publisher` to get one. What `served` holds for each trainable follows `publish`."""
 
-    def __init__(self, base: Served, whole: Weights, trainables: Mapping[str, Trainable], out: Path) -> None:
+    def __init__(
+        self,
+        base: Served,
+        whole: Weights,
+        trainables: Mapping[str, Trainable],
+        out: Path,
+        transfer: Transfer | None,
+        turns: Turns | None,
+    ) -> None:
+        self._transfer, self._turns = transfer, turns
         self._server, self._base, self._trainables, self._out = base.server, base.model, trainables, out
         self.served = {name: Served(base.server, base.model, base.version) for name in trainables}
         self._prints = dict(read_record(out / PRINTS, _Probes).policies) if (out / PRINTS).exists() else {}
@@ -61,23 +72,29 @@ class Publisher:
 
     async def publish(self, step: int) -> None:
         """Under a label that was never used, not even by this step of a run that was killed."""
+        ours = {name: _probe(trainable) for name, trainable in self._trainables.items()}
+        if self._turns:
+            await self._server.wake("weights")
         await self.withdraw()
-        for name, trainable in self._trainables.items():
-            label = f"canopy-{name}-{step}-{secrets.token_hex(4)}"
-            trainable.publish(folder := self._out / FOLDER / label)
-            if trainable.is_adapter:
-                await self._server.load_adapter(label, for_vllm(folder, self._whole, folder / "renamed"))
-                self.served[name].model = label
-                if not self._checked:  # From then on, `_check_moved` allows for updates that rounding hides.
-                    await require_applied(self.served[name], self._bare, folder, "that is being trained")
-            else:
-                await self._server.load_weights(label, folder)
-                self.served[name].version = label
+        for name in self._trainables:
+            await self._load(name, f"canopy-{name}-{step}-{secrets.token_hex(4)}")
+        if self._turns:
+            await self._turns.to_sampler()
         if not self._checked:
+            for name, served in self.served.items():
+                # From then on, `_check_moved` allows for updates that rounding hides.
+                if self._trainables[name].is_adapter:
+                    folder = self._out / FOLDER / served.model
+                    await require_applied(served, self._bare, folder, "that is being trained")
             await self._check_logprobs()
             self._checked = True
-        for name in self._trainables:
-            await self._check_moved(name, step)
+        for name, probe in ours.items():
+            await self._check_moved(name, probe, step)
+
+    async def make_room(self) -> None:
+        """For the learners, once a step's sampling is done."""
+        if self._turns:
+            await self._turns.to_learners()
 
     async def withdraw(self) -> None:
         try:
@@ -88,6 +105,18 @@ class Publisher:
                         await self._server.unload_adapter(adapter)
         finally:
             shutil.rmtree(self._out / FOLDER, ignore_errors=True)
+
+    async def _load(self, name: str, label: str) -> None:
+        trainable, folder = self._trainables[name], self._out / FOLDER / label
+        if not self._transfer:
+            trainable.publish(folder)
+        if trainable.is_adapter:
+            await self._server.load_adapter(label, for_vllm(folder, self._whole, folder / "renamed"))
+            self.served[name].model = label
+        else:
+            async with self._server.replacing(label, asleep=self._turns is not None):
+                await (self._transfer.send(trainable.checkpoint()) if self._transfer else self._server.reload(folder))
+            self.served[name].version = label
 
     async def _check_logprobs(self) -> None:
         """A token that is the only choice has probability 1, unless the server reports from before its sampling."""
@@ -100,31 +129,55 @@ class Publisher:
                 "Start it with --logprobs-mode processed_logprobs."
             )
 
-    async def _check_moved(self, name: str, step: int) -> None:
+    async def _check_moved(self, name: str, probe: _Probe, step: int) -> None:
         """One update is lost in the gap between two kernels' rounding. But a server that missed it repeats itself."""
-        with torch.no_grad(), self._trainables[name].live() as model:
-            logits = model(torch.tensor([FINGERPRINT_PROMPT], device=model.device), use_cache=False).logits[0, -1]
-        ours, theirs = logits.float().log_softmax(0)[:FINGERPRINT_TOKENS], await self.served[name].fingerprint()
-        weights = hashlib.sha256(self._trainables[name].parameters[-1].detach().float().cpu().numpy().data).hexdigest()
-        now, before = _Probe(ours=ours.tolist(), theirs=list(theirs.values()), weights=weights), self._prints.get(name)
+        theirs = list((await self.served[name].fingerprint()).values())
+        now, before = probe.model_copy(update={"theirs": theirs}), self._prints.get(name)
         if before is None or now.theirs != before.theirs or now.weights == before.weights:
             self._prints[name] = now
             write_record(self._out / PRINTS, _Probes(policies=self._prints))
-        elif (ours - ours.new_tensor(before.ours)).abs().mean() > _NOTICEABLE:
+        elif (torch.tensor(now.ours) - torch.tensor(before.ours)).abs().mean() > _NOTICEABLE:
             raise Fatal(
                 f"the sampler of step {step} is not on the current policy: {self._server.url} accepted the new "
                 "weights, and answers exactly as before. Restart it, and run the command again."
             )
 
 
-@asynccontextmanager
-async def open_publisher(host: Host, trainables: Mapping[str, Trainable], out: Path) -> AsyncIterator[Publisher]:
-    """The server reads the weights from a folder in `out`."""
-    adapters = all(trainable.is_adapter for trainable in trainables.values())
+def _probe(trainable: Trainable) -> _Probe:
+    """The trainer's half."""
+    with torch.no_grad(), trainable.live() as model:
+        logits = model(torch.tensor([FINGERPRINT_PROMPT], device=model.device), use_cache=False).logits[0, -1]
+    weights = hashlib.sha256(trainable.parameters[-1].detach().float().cpu().numpy().data).hexdigest()
+    return _Probe(ours=logits.float().log_softmax(0)[:FINGERPRINT_TOKENS].tolist(), theirs=[], weights=weights)
+
+
+async def prepare(host: Host, *, adapters: bool, shared: bool = False) -> Served:
+    """Before the training is loaded: the server gets the base of its `adapters`, and leaves GPUs that are `shared`."""
+    await (host.server.wake() if shared else host.server.require_awake())
     base = await host.base() if adapters else Served(host.server, host.model, "")
-    publisher = Publisher(base, host.whole, trainables, out)
+    if shared:
+        await host.server.sleep()
+    return base
+
+
+@asynccontextmanager
+async def open_publisher(
+    base: Served,
+    whole: Weights,
+    trainables: Mapping[str, Trainable],
+    out: Path,
+    transfer: Transfer | None = None,
+    turns: Turns | None = None,
+) -> AsyncIterator[Publisher]:
+    """`base` is from `prepare`. Without a `transfer`, the server reads the weights from a folder in `out`."""
+    publisher = Publisher(base, whole, trainables, out, transfer, turns)
     try:
+        if transfer:
+            await transfer.open()
         yield publisher
+        if turns:
+            await turns.to_sampler()
     finally:
-        with suppress(Fault, TimeoutError):
-            await asyncio.wait_for(publisher.withdraw(), _FAREWELL_SECONDS)
+        for farewell in (publisher.withdraw, *([transfer.close] if transfer else ())):
+            with suppress(Fatal, Fault, TimeoutError):
+                await asyncio.wait_for(farewell(), _FAREWELL_SECONDS)

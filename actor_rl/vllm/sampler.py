@@ -25,7 +25,8 @@ class VllmSampler(TokenSampler):
 
     async def _sample(self, prompt: list[int], cache: torch.Tensor | None, room: int, seed: int) -> Sampled:
         sampling = self._settings.model_dump(include={"temperature", "top_p", "top_k"})
-        completion = await self._served.complete(
-            prompt, max_tokens=room, seed=seed, stop_token_ids=sorted(self._stops), **sampling
-        )
+        with self.busy():
+            completion = await self._served.complete(
+                prompt, max_tokens=room, seed=seed, stop_token_ids=sorted(self._stops), **sampling
+            )
         return Sampled(completion.token_ids, completion.logprobs.token_logprobs)

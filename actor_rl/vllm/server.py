@@ -1,9 +1,10 @@
 """The routes of a vLLM server, as its release 0.35 has them."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -16,6 +17,7 @@ AS_STARTED = "default"
 _LOADING = "canopy-loading"
 _CACHE_ATTEMPTS = 10
 _DEV_MODE = "Start it with VLLM_SERVER_DEV_MODE=1."
+_SLEEP_MODE = "Start it with VLLM_SERVER_DEV_MODE=1 and --enable-sleep-mode."
 _LORA_MODE = "Start it with VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and --enable-lora."
 # What a request leaves out, vLLM takes from the model's generation_config.json. Qwen3's has top_k and top_p.
 _PLAIN = {
@@ -64,6 +66,14 @@ class _Version(BaseModel):
     weight_version: str
 
 
+class _Sleeping(BaseModel):
+    is_sleeping: bool
+
+
+class _World(BaseModel):
+    world_size: int
+
+
 class _Success(BaseModel):
     success: bool
 
@@ -77,7 +87,8 @@ class Missing(Fatal):
 
 class Server:
     def __init__(self, settings: ModelSettings) -> None:
-        self._connection = Connection(settings, settings.vllm.rstrip("/").removesuffix("/v1"))
+        self._root = settings.vllm.rstrip("/").removesuffix("/v1")
+        self._connection = Connection(settings, self._root)
         self.url = self._connection.url
 
     async def close(self) -> None:
@@ -136,17 +147,69 @@ class Server:
         await self._call("/v1/unload_lora_adapter", {"lora_name": name}, _LORA_MODE)
 
     async def load_weights(self, version: str, folder: Path) -> None:
-        """Until all of it has worked, the server has a label that no command trusts."""
+        async with self.replacing(version):
+            await self.reload(folder)
+
+    async def reload(self, folder: Path) -> None:
         reload = {"method": "reload_weights", "kwargs": {"weights_path": str(folder.resolve())}}
-        await self._call("/update_weight_version", {"new_version": _LOADING}, _DEV_MODE)
-        await self._call("/pause?mode=abort&clear_cache=true", {}, _DEV_MODE)
         try:
             await self._call("/collective_rpc", reload, _DEV_MODE)
         except Fatal as error:
             raise Fatal(f"{error} It must be able to read {folder.resolve()}.") from error
-        await self._forget_prefixes()
-        await self._call("/resume", {}, _DEV_MODE)
+
+    @asynccontextmanager
+    async def replacing(self, version: str, *, asleep: bool = False) -> AsyncIterator[None]:
+        """Around a change of the whole weights. Until all of it has worked, they have a label that no command trusts.
+
+        Falling asleep has paused the server and cleared its prefix cache, and only waking up may resume it.
+        """
+        await self._call("/update_weight_version", {"new_version": _LOADING}, _DEV_MODE)
+        if not asleep:
+            await self._call("/pause?mode=abort&clear_cache=true", {}, _DEV_MODE)
+        yield
+        if not asleep:
+            await self._forget_prefixes()
+            await self._call("/resume", {}, _DEV_MODE)
         await self._call("/update_weight_version", {"new_version": version}, _DEV_MODE)
+
+    async def sleep(self) -> None:
+        """Its weights go to host memory, and its KV cache is dropped."""
+        await self._call("/sleep?level=1", {}, _SLEEP_MODE)
+
+    async def wake(self, part: Literal["weights", "all"] = "all") -> None:
+        await self._call("/wake_up" if part == "all" else f"/wake_up?tags={part}", {}, _SLEEP_MODE)
+
+    async def require_awake(self) -> None:
+        """A sleeping server answers nothing, and waking it would take the GPUs from a training."""
+        try:
+            asleep = self._read(_Sleeping, await self._call("/is_sleeping", None, _DEV_MODE)).is_sleeping
+        except Missing:
+            return
+        if asleep and await self.half_loaded():  # That leaves it paused, which counts as asleep.
+            await self.wake()
+        elif asleep:
+            raise Fatal(
+                f"{self.url} is asleep or paused, perhaps for a training that shares its GPUs. If none is running, "
+                f"wake it with: curl -X POST {self._root}/wake_up"
+            )
+
+    async def half_loaded(self) -> bool:
+        """Whether a change of its weights was broken off."""
+        return await self.version() == _LOADING
+
+    async def workers(self) -> int:
+        return self._read(_World, await self._call("/get_world_size", None, _DEV_MODE)).world_size
+
+    async def once(self, route: str, body: dict[str, Any], advice: str = "") -> None:
+        """For a part of a weight transfer. Sent again, it would wait for tensors that never come."""
+        try:
+            await self._connection.send(route, body)
+        except Rejected as rejected:
+            raise Fatal(
+                f"{self.url} refused {route} ({self._connection.quote(rejected)}). {advice}".strip()
+            ) from rejected
+        except TransientError as error:
+            raise Fatal(f"{self.url} failed in {route}: {error}. Restart it, and run the command again.") from error
 
     async def _forget_prefixes(self) -> None:
         for _ in range(_CACHE_ATTEMPTS):

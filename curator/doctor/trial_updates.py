@@ -10,14 +10,13 @@ from typing import Any
 
 import orjson
 
-from actor_rl.distributed.learners import Learners, LearnersSpec, PolicySpec, assemble
+from actor_rl.distributed.learners import Learners, LearnersSpec, PolicySpec
 from actor_rl.models.loader import load_tokenizer
 from actor_rl.samplers.in_process import InProcessSampler
 from actor_rl.trainer.micro_batches import Experience
 from actor_rl.trainer.token_policy import TokenPolicy
 from actor_rl.trainer.token_traces import Tokens
-from actor_rl.vllm.host import Served
-from actor_rl.vllm.publisher import open_publisher
+from actor_rl.vllm.publisher import Publisher
 from actor_rl.vllm.sampler import VllmSampler
 from curator.curators.chat_models import Model
 from curator.curators.from_settings import CuratorModel
@@ -26,6 +25,7 @@ from curator.curators.prompt_tokens import PromptTokenizer
 from curator.curators.selector import Choice, SelectorPolicy
 from curator.training.label_files import EXAMPLES, MANIFEST, PREFERENCES, Example, Manifest, Preference
 from curator.training.offline import train_dpo, train_sft
+from curator.training.policies import open_policies
 from curator.training.recipes import ActorConfig, DpoConfig, GrpoConfig, SftConfig
 from replay.errors import BadInput
 from replay.files import file_digest
@@ -86,15 +86,15 @@ async def try_canopy(config: ActorConfig, model: Model, request: Request, out: P
     settings = config.actor
     policy = PolicySpec(model.weights, partial(TokenPolicy, temperature=settings.temperature))
     spec, tokenizer = LearnersSpec({"actor": policy}, settings, config.train, config.lora), load_tokenizer(policy.start)
-    async with _policies(model, spec, out) as (learners, served):
+    async with _policies(model, spec, out) as (learners, publisher):
         sampler = (
-            VllmSampler(served["actor"], model.weights, tokenizer, settings)
-            if served
+            VllmSampler(publisher.served["actor"], model.weights, tokenizer, settings)
+            if publisher
             else InProcessSampler(learners.model, tokenizer, settings, learners.trainables["actor"].live)
         )
         if not (reply := await sampler.reply(request)):
             raise BadInput("the opening prompt does not fit the actor's context")
-        return _learn(learners, {"actor": Tokens.of(reply)})
+        return await _learn(learners, publisher, {"actor": Tokens.of(reply)})
 
 
 async def try_grpo(config: GrpoConfig, start: CuratorModel, failure: Trajectory, out: Path) -> Trial:
@@ -103,10 +103,10 @@ async def try_grpo(config: GrpoConfig, start: CuratorModel, failure: Trajectory,
     writing = partial(TokenPolicy, temperature=temperature)
     specs = {f"as_{r}": PolicySpec(own, SelectorPolicy if r == "selector" else writing) for r, own in weights.items()}
     spec, writer = LearnersSpec(specs, settings, config.train), list(weights)[-1]
-    async with _policies(start.parts[writer], spec, out) as (learners, served):
+    async with _policies(start.parts[writer], spec, out) as (learners, publisher):
         parts = (
-            ServedParts(weights, {role: served[f"as_{role}"] for role in weights})
-            if served
+            ServedParts(weights, {role: publisher.served[f"as_{role}"] for role in weights})
+            if publisher
             else LocalParts(learners.model, {role: learners.trainables[f"as_{role}"].live for role in weights})
         )
         reader, step_id = PromptTokenizer(weights[writer], settings), 0 if writer == "decoder" else None
@@ -118,21 +118,22 @@ async def try_grpo(config: GrpoConfig, start: CuratorModel, failure: Trajectory,
             selector = parts.selector(reader, settings)
             if (options := selector.options(failure)) and (chances := await selector.probabilities(failure)):
                 samples["as_selector"] = Choice.of(options, chances, chances.index(max(chances)))
-        return _learn(learners, samples)
+        return await _learn(learners, publisher, samples)
 
 
 @asynccontextmanager
-async def _policies(model: Model, spec: LearnersSpec, out: Path) -> AsyncIterator[tuple[Learners, dict[str, Served]]]:
+async def _policies(model: Model, spec: LearnersSpec, out: Path) -> AsyncIterator[tuple[Learners, Publisher | None]]:
     async with AsyncExitStack() as stack:
         host = await stack.enter_async_context(model.host()) if spec.model.vllm else None
-        learners = stack.enter_context(assemble(spec))
-        publisher = await stack.enter_async_context(open_publisher(host, learners.trainables, out)) if host else None
+        learners, publisher = await stack.enter_async_context(open_policies(spec, host, out))
         if publisher:
             await publisher.publish(1)
-        yield learners, publisher.served if publisher else {}
+        yield learners, publisher
 
 
-def _learn(learners: Learners, samples: Mapping[str, Any]) -> Trial:
+async def _learn(learners: Learners, publisher: Publisher | None, samples: Mapping[str, Any]) -> Trial:
+    if publisher:
+        await publisher.make_room()
     began = time.perf_counter()
     lines = [learners.by_name[name].learn([Experience([sample], 1.0)], 1) for name, sample in samples.items()]
     outcome = f"logprob_gap {max(line['logprob_gap'] for line in lines):.1g}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from actor_rl.gpu_layout import Node, Serving
+from actor_rl.recipe import PolicyGradient
 from curator.evaluation.evaluation import EvalConfig
 from curator.training.labelling import LabelConfig
 from curator.training.recipes import ActorConfig, GrpoConfig, Offline
@@ -20,6 +21,8 @@ _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The values that --max-lora-rank takes."""
 _HOST_THREADS = ("--num_cpu_threads_per_process", "8")
 """Offloaded gradients are summed, and AdamW runs, on the host. Accelerate would allow a rank one thread."""
+_SHARED_MEMORY = "0.85"
+"""A parked trainer keeps its CUDA context and NCCL's buffers on each GPU."""
 _PARALLELISM = {
     "ddp": ["--multi_gpu"],
     "fsdp": ["--use_fsdp", "--fsdp_version", "2"],
@@ -90,7 +93,8 @@ def _server(role: str, serving: Serving, models: Sequence[ModelSettings], config
     name, revision = (serving.model, serving.revision) if serving.model else (name, serving.revision or revision)
     if not name:
         raise BadInput(f"the config does not name the {role}'s model. Give it as node.servers.{role}.model.")
-    trained = isinstance(config, ActorConfig) or (isinstance(config, GrpoConfig) and role == "curator")
+    trained = _training(role, config)
+    _check_sharing(role, serving, config.node, trained)
     new_rank = config.lora.r if isinstance(config, ActorConfig) and config.lora else 0
     rank = max(rank, new_rank, serving.lora_rank, 16 if trained and role == "curator" else 0)
     if rank > _LORA_RANKS[-1]:
@@ -107,7 +111,12 @@ def _server(role: str, serving: Serving, models: Sequence[ModelSettings], config
         # With more API processes, vLLM refuses to load adapters.
         command += ["--data-parallel-size", str(copies), "--api-server-count", "1"]
     command += ["--logprobs-mode", "processed_logprobs"] if trained else []
-    environment = {"VLLM_SERVER_DEV_MODE": "1"} if trained and not rank else {}
+    environment = {"VLLM_SERVER_DEV_MODE": "1"} if trained and (trained.share_gpus or not rank) else {}
+    if trained and trained.share_gpus:
+        command += ["--enable-sleep-mode", "--gpu-memory-utilization", _SHARED_MEMORY]
+    if trained and trained.weight_transfer != "disk":
+        command += ["--weight-transfer-config", json.dumps({"backend": trained.weight_transfer})]
+        environment |= {"VLLM_ALLOW_INSECURE_SERIALIZATION": "1"} if trained.weight_transfer == "ipc" else {}
     if rank:
         environment["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
         command += [
@@ -118,6 +127,22 @@ def _server(role: str, serving: Serving, models: Sequence[ModelSettings], config
             str(min(r for r in _LORA_RANKS if r >= rank)),
         ]
     return Launch(f"the {role}'s server", serving.gpus, environment, [*command, *serving.arguments])
+
+
+def _training(role: str, config: Launchable) -> PolicyGradient | None:
+    """The settings by which the model of that role is trained, if it is."""
+    if isinstance(config, ActorConfig) or (isinstance(config, GrpoConfig) and role == "curator"):
+        return config.train
+    return None
+
+
+def _check_sharing(role: str, serving: Serving, node: Node, trained: PolicyGradient | None) -> None:
+    if trained and trained.share_gpus:
+        if set(serving.gpus) != set(node.gpus):
+            raise BadInput(f"with train.share_gpus, node.gpus and node.servers.{role}.gpus must be the same")
+    elif twice := set(serving.gpus) & set(node.gpus):
+        advice = ". To let them take turns, set train.share_gpus = true" if trained else ""
+        raise BadInput(f"GPU {min(twice)} is given twice: in node.gpus, and to the {role}'s server{advice}")
 
 
 def _whole_model(model: ModelSettings) -> tuple[str, str, int]:

@@ -19,6 +19,7 @@ from actor_rl.models.loader import load_tokenizer
 from actor_rl.recipe import PolicyGradient
 from actor_rl.samplers.in_process import InProcessSampler
 from actor_rl.samplers.transcriber import Transcriber
+from actor_rl.trainer.feed import Feed, learning_thread
 from actor_rl.trainer.loop import CHECKPOINT, batch_of, run_steps
 from actor_rl.trainer.metrics_log import Metrics, check_trackers
 from actor_rl.trainer.micro_batches import Experience
@@ -26,7 +27,6 @@ from actor_rl.trainer.policy_gradient import Imitator
 from actor_rl.trainer.token_policy import TokenPolicy
 from actor_rl.trainer.token_traces import trace_of
 from actor_rl.trainer.trainable import Trainable
-from actor_rl.vllm.publisher import open_publisher
 from actor_rl.vllm.sampler import VllmSampler
 from curator.curators.chat_models import Model
 from curator.curators.from_settings import CuratorModel
@@ -37,6 +37,7 @@ from curator.repair.leaks import leaks_answer
 from curator.repair.rows import ask
 from curator.training.continuation import begun_with, trains_verbatim, with_targets
 from curator.training.folder import replacing, training_folder
+from curator.training.policies import open_policies
 from curator.training.recipes import ActorConfig, DistilConfig
 from replay.branching.fault_policy import EpisodeRunner
 from replay.endpoints.token_budget import Meter
@@ -123,9 +124,9 @@ async def run_canopy(
         opened = await stack.enter_async_context(curator.open()) if curator else None
         specs = {"actor": PolicySpec(start, partial(TokenPolicy, temperature=train.temperature))}
         tokenizer = load_tokenizer(start)
-        learners = stack.enter_context(assemble(LearnersSpec(specs, actor, train, config.lora, config.seed)))
+        spec = LearnersSpec(specs, actor, train, config.lora, config.seed)
+        learners, publisher = await stack.enter_async_context(open_policies(spec, host, out))
         trainable = learners.trainables["actor"]
-        publisher = await stack.enter_async_context(open_publisher(host, learners.trainables, out)) if host else None
         sampler = (
             VllmSampler(publisher.served["actor"], start, tokenizer, actor)
             if publisher
@@ -135,10 +136,14 @@ async def run_canopy(
         if config.guide and opened:
             propose, transcriber = _fairly(opened, engine, runner.meter), Transcriber(learners.model, tokenizer, actor)
             guide = Guide(config.guide, propose, runner, engine.task, actor, transcriber)
-        trainer = CanopyTrainer(config, tiers, runner, learners.by_name["actor"], guide)
+        # In this process the sampler uses the very model that learns. Several updates each need the whole batch.
+        apart = publisher and not train.share_gpus and train.updates == 1
+        beside = stack.enter_context(learning_thread()) if apart else None
+        feed = Feed(learners.by_name["actor"], publisher.make_room if publisher else None, beside)
+        trainer = CanopyTrainer(config, tiers, runner, feed, guide)
         step = publisher.before(trainer.step) if publisher else trainer.step
         save = partial(lineage.write, trainable, tokenizer)
-        return await run_steps(out, train, learners.by_name, step, save, progress)
+        return await run_steps(out, train, learners.by_name, step, save, progress, sampler.busy)
 
 
 def _fairly(curator: Curator, engine: Engine, meter: Meter) -> Callable[[Trajectory], Awaitable[Repair | None]]:

@@ -9,13 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from actor_rl.distributed.learners import Learners, LearnersSpec, PolicySpec, assemble
+from actor_rl.busy import Busy
+from actor_rl.distributed.learners import Learners, LearnersSpec, PolicySpec
 from actor_rl.trainer.loop import batch_of, run_steps
 from actor_rl.trainer.metrics_log import Metrics
 from actor_rl.trainer.micro_batches import Experience
 from actor_rl.trainer.token_policy import TokenPolicy
 from actor_rl.trainer.token_traces import Tokens
-from actor_rl.vllm.publisher import open_publisher
+from actor_rl.vllm.publisher import Publisher
 from curator.curators.from_weights import LocalParts, Parts, ServedParts, writer_of
 from curator.curators.prompt_text import Role
 from curator.curators.prompt_tokens import PromptTokenizer
@@ -24,6 +25,7 @@ from curator.curators.selector import Choice, SelectorPolicy
 from curator.training import rewards
 from curator.training.folder import replacing
 from curator.training.lineage import Lineage
+from curator.training.policies import open_policies
 from curator.training.recipes import GrpoConfig
 from curator.training.scoring import RepairScorer
 from replay.branching.scheduling import together
@@ -55,8 +57,15 @@ class _Group:
 
 class GrpoTrainer:
     def __init__(
-        self, config: GrpoConfig, lineage: Lineage, failures: Sequence[Failure], learners: Learners, parts: Parts
+        self,
+        config: GrpoConfig,
+        lineage: Lineage,
+        failures: Sequence[Failure],
+        learners: Learners,
+        parts: Parts,
+        publisher: Publisher | None = None,
     ) -> None:
+        self._publisher, self.sampling = publisher, Busy()
         self._config, self._lineage, self._failures = config, lineage, failures
         train, settings, starts = config.train, _sampling(config, lineage), lineage.start.weights
         self._gate = train.meaningful if train.gate else None
@@ -75,6 +84,8 @@ class GrpoTrainer:
         sample = self._joint_group if self._writing == "joint" else self._factorized_group
         groups = await together(sample(failure, step) for failure in batch)
         line = self._describe(groups)
+        if self._publisher:
+            await self._publisher.make_room()
         for role in self._trainables:
             learned = self.learners[role].learn([one for group in groups for one in group.lessons.get(role, ())], step)
             line |= learned if role == self._writing else {f"{key}/{role}": value for key, value in learned.items()}
@@ -93,7 +104,8 @@ class GrpoTrainer:
 
     async def _factorized_group(self, failure: Failure, step: int) -> _Group:
         trajectory, train = failure.trajectory, self._config.train
-        options, chances = self._selector.options(trajectory), await self._selector.probabilities(trajectory)
+        with self.sampling():
+            options, chances = self._selector.options(trajectory), await self._selector.probabilities(trajectory)
         if options is None or chances is None:
             return _Group()
         chosen = [draw_step(chances, trajectory.id, self._draw(step, n)) for n in range(train.steps_per_failure)]
@@ -107,7 +119,8 @@ class GrpoTrainer:
 
     async def _try(self, failure: Failure, step: int, number: int, step_id: int | None = None) -> _Candidate:
         async with self._writers:
-            proposal, reply = await self._writer.write(failure.trajectory, self._draw(step, number), step_id)
+            with self.sampling():
+                proposal, reply = await self._writer.write(failure.trajectory, self._draw(step, number), step_id)
         parts = [Tokens.of(reply)] if reply else []
         del reply  # It holds a KV cache, and replay takes long.
         seeds = rewards.training_seeds("grpo", self._config.seed, step)
@@ -149,16 +162,16 @@ async def train_grpo(
     async with AsyncExitStack() as stack:
         first = next(iter(lineage.start.parts.values()))
         host = await stack.enter_async_context(first.host()) if settings.vllm else None
-        learners = stack.enter_context(assemble(LearnersSpec(specs, settings, train)))
-        publisher = await stack.enter_async_context(open_publisher(host, learners.trainables, out)) if host else None
+        spec = LearnersSpec(specs, settings, train)
+        learners, publisher = await stack.enter_async_context(open_policies(spec, host, out))
         parts = (
             ServedParts(starts, {role: publisher.served[_policy_name(role)] for role in starts})
             if publisher
             else LocalParts(learners.model, {role: learners.trainables[_policy_name(role)].live for role in starts})
         )
-        trainer = GrpoTrainer(config, lineage, failures, learners, parts)
+        trainer = GrpoTrainer(config, lineage, failures, learners, parts, publisher)
         step = publisher.before(trainer.step) if publisher else trainer.step
-        return await run_steps(out, train, trainer.learners, step, trainer.save, progress)
+        return await run_steps(out, train, trainer.learners, step, trainer.save, progress, trainer.sampling)
 
 
 def _policy_name(role: Role) -> str:

@@ -21,7 +21,7 @@ from actor_rl.samplers.in_process import InProcessSampler
 from actor_rl.trainer.micro_batches import Experience
 from actor_rl.trainer.token_policy import TokenPolicy
 from actor_rl.trainer.token_traces import Tokens
-from actor_rl.trainer.trainable import one_adapter
+from actor_rl.trainer.trainable import every_weight, one_adapter
 from curator.curators import selector
 from curator.curators.selector import Choice, SelectorPolicy, StepOptions, score_options
 from replay.errors import BadInput, Fatal
@@ -113,6 +113,12 @@ def test_a_lora_adapts_every_layer_and_has_the_scores_and_gradients_of_peft(weig
         assert (mine.grad - other.grad).norm() <= 1e-2 * other.grad.norm() + 1e-5
     loaded, _ = load_model(find_weights(str(tmp_path)), CPU)
     assert option_scores(loaded).tolist() == pytest.approx(option_scores(theirs).tolist(), abs=1e-3)
+
+
+def test_weights_that_are_sent_from_memory_are_those_that_would_be_written(weights, tmp_path):
+    own = every_weight(load_base(weights, CPU), PolicyGradient())
+    own.publish(tmp_path)
+    torch.testing.assert_close(own.checkpoint(), load_file(tmp_path / "model.safetensors"), atol=0, rtol=0)
 
 
 def test_a_qwen3_keeps_the_targets_that_stored_trainings_list():

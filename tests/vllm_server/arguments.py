@@ -1,5 +1,6 @@
 """The flags and environment of `vllm serve`."""
 
+import json
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Mapping, Sequence
 
@@ -46,6 +47,8 @@ def parse(argv: Sequence[str], env: Mapping[str, str] | None = None) -> Namespac
     add("--api-server-count", type=count)
     add("--gpu-memory-utilization", type=share)
     add("--enable-prefix-caching", action=BooleanOptionalAction, default=True)
+    add("--enable-sleep-mode", action=BooleanOptionalAction, default=False)
+    add("--weight-transfer-config", type=json.loads, default={})
     args, env = parser.parse_args(argv), env or {}
 
     args.served_model_name = args.served_model_name or [args.model]
@@ -53,6 +56,7 @@ def parse(argv: Sequence[str], env: Mapping[str, str] | None = None) -> Namespac
     args.api_server_count = args.api_server_count or args.data_parallel_size
     args.max_cpu_loras = args.max_cpu_loras or args.max_loras
     args.dev_mode = bool(int(env.get("VLLM_SERVER_DEV_MODE", "0")))
+    args.unpickles = bool(int(env.get("VLLM_ALLOW_INSECURE_SERIALIZATION", "0")))
     args.lora_updates = env.get("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "").strip().lower() in ("1", "true")
     if args.lora_updates and args.api_server_count > 1:
         parser.error("VLLM_ALLOW_RUNTIME_LORA_UPDATING cannot be used with api_server_count > 1")

@@ -80,6 +80,7 @@ class Model:
         for weight in self.network.parameters():
             weight.data = weight.data.clone()  # The file may be rewritten under its mapping.
         self.source, self.whole = args.model, True
+        self.asleep: set[str] = set()
         self.resident: OrderedDict[int, Factors] = OrderedDict()
         self.active: Factors = {}
         self.blocks: OrderedDict[int, list[tuple[torch.Tensor, torch.Tensor]]] = OrderedDict()
@@ -98,6 +99,7 @@ class Model:
 
     def fetch(self, adapter: Adapter, again: bool = False) -> Factors:
         """An adapter that was evicted is read from its folder again, whatever the folder holds by then."""
+        self.require("weights")
         if again or adapter.id not in self.resident:
             factors = read_adapter(Path(adapter.path).expanduser(), self.args.max_lora_rank)
             for name in factors.keys() & self.targets.keys():
@@ -115,13 +117,21 @@ class Model:
         self.source, self.whole = weights_path or self.source, False
         if not (files := sorted(Path(self.source).glob("*.safetensors"))):
             raise RuntimeError(f"Cannot find any model weights with `{self.source}`")
-        weights = self.network.state_dict()
         for file in files:
-            for name, tensor in load_file(file).items():
-                if name not in weights or weights[name].shape != tensor.shape:
-                    raise ValueError(f"There is no module or parameter named {name!r} of shape {list(tensor.shape)}")
-                weights[name].copy_(tensor)
+            self.take(load_file(file))
         self.whole = True
+
+    def take(self, tensors: dict[str, torch.Tensor]) -> None:
+        self.require("weights")
+        weights = self.network.state_dict()
+        for name, tensor in tensors.items():
+            if name not in weights or weights[name].shape != tensor.shape:
+                raise ValueError(f"There is no module or parameter named {name!r} of shape {list(tensor.shape)}")
+            weights[name].copy_(tensor)
+
+    def require(self, *parts: str) -> None:
+        if self.asleep.intersection(parts):
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
     def keys(self, tokens: list[int], adapter: Adapter | None, salt: str | None) -> list[int]:
         """One key per full block. An adapter counts by name and path, and the weights do not count at all."""
@@ -151,6 +161,7 @@ class Model:
 
     def logits(self, tokens: list[int], cache: DynamicCache, adapter: Adapter | None, every: bool) -> torch.Tensor:
         """Runs the tokens that the cache does not hold yet. Returns the last row, or every row."""
+        self.require("weights", "kv_cache")
         if not self.whole:
             raise RuntimeError("the last reload failed")
         self.active = self.fetch(adapter) if adapter else {}

@@ -132,3 +132,23 @@ class Pause(Body):
 class Reset(Body):
     reset_running_requests: bool = False
     reset_external: bool = False
+
+
+class Sleep(Body):
+    level: int = 1
+
+
+class Wake(Body):
+    tags: Literal["weights", "kv_cache"] | None = None
+
+
+class Init(Body):
+    init_info: dict
+
+
+class Update(Body):
+    update_info: dict
+
+
+class Finish(Body):
+    weight_version: str | None = None

@@ -7,7 +7,23 @@ from uuid import uuid4
 
 from .engine import Engine
 from .model import Adapter
-from .protocol import Body, Call, Completion, Load, Pause, Refusal, Reset, Unload, Version
+from .protocol import (
+    Body,
+    Call,
+    Completion,
+    Finish,
+    Init,
+    Load,
+    Pause,
+    Refusal,
+    Reset,
+    Sleep,
+    Unload,
+    Update,
+    Version,
+    Wake,
+)
+from .transfer import Receiver
 
 
 class Routes:
@@ -26,6 +42,7 @@ class Routes:
             self.table["/v1/load_lora_adapter"] = ("POST", Load, self.load)
             self.table["/v1/unload_lora_adapter"] = ("POST", Unload, self.unload)
         if args.dev_mode:
+            receiver = Receiver(args, self.engine.model)
             self.table |= {
                 "/pause": ("POST", Pause, self.pause),
                 "/resume": ("POST", Body, self.resume),
@@ -34,6 +51,15 @@ class Routes:
                 "/collective_rpc": ("POST", Call, self.call),
                 "/update_weight_version": ("POST", Version, self.label),
                 "/weight_info": ("GET", Body, lambda _: {"weight_version": self.engine.version}),
+                "/sleep": ("POST", Sleep, self.sleep),
+                "/wake_up": ("POST", Wake, self.wake),
+                "/is_sleeping": ("GET", Body, lambda _: {"is_sleeping": bool(self.engine.paused)}),
+                "/get_world_size": ("GET", Body, lambda _: {"world_size": 1}),
+                "/init_weight_transfer_engine": ("POST", Init, lambda own: self.rpc(receiver.init, own.init_info)),
+                "/start_weight_update": ("POST", Body, lambda _: self.rpc(receiver.start, {})),
+                "/update_weights": ("POST", Update, lambda own: self.rpc(receiver.update, own.update_info)),
+                "/finish_weight_update": ("POST", Finish, lambda _: self.rpc(receiver.finish, {})),
+                "/shutdown_weight_transfer_engine": ("POST", Body, lambda _: self.rpc(receiver.require_backend, {})),
             }
 
     def health(self, _: Body) -> str:
@@ -104,6 +130,28 @@ class Routes:
     def resume(self, _: Body) -> dict:
         self.engine.resume()
         return {"status": "resumed"}
+
+    def sleep(self, request: Sleep) -> dict:
+        if request.level != 1 or not self.args.enable_sleep_mode:
+            raise Refusal("the loopback server sleeps at level 1, and only with --enable-sleep-mode")
+        self.engine.pause("abort", clear_cache=True)
+        self.engine.model.asleep = {"weights", "kv_cache"}
+        return {"status": "sleeping", "level": 1}
+
+    def wake(self, request: Wake) -> dict:
+        asleep = self.engine.model.asleep
+        asleep -= {request.tags} if request.tags else {"weights", "kv_cache"}
+        if not asleep:
+            self.engine.resume()
+        return {"status": "sleeping" if asleep else "awake"}
+
+    def rpc(self, method, fields: dict) -> dict:
+        try:
+            with self.engine.turn:
+                method(**fields)
+        except Exception as error:
+            raise Refusal(f"Call to collective_rpc method failed: {error}", 500, "InternalServerError") from error
+        return {"message": "done"}
 
     def reset(self, request: Reset) -> dict:
         return {"success": self.engine.clear_cache(request.reset_running_requests)}

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl
 from pydantic import ValidationError
 
 from .arguments import parse
-from .protocol import Body, Pause, Refusal, Reset
+from .protocol import Body, Pause, Refusal, Reset, Sleep, Wake
 from .routes import Routes
 
 Answer = tuple[int, Any]  # A status, and JSON or plain text.
@@ -97,7 +97,7 @@ class Handler(BaseHTTPRequestHandler):
             return refusal.status, refusal.body
 
     def read(self, path: str, kind: type[Body], query: dict[str, str], body: Any) -> Body:
-        fields, ignored = (query, body) if kind in (Body, Pause, Reset) else (body, query)
+        fields, ignored = (query, body) if kind in (Body, Pause, Reset, Sleep, Wake) else (body, query)
         if ignored:
             raise Refusal(f"vLLM would ignore {ignored}: {path} does not read it from there")
         typed = self.headers.get_content_type() == "application/json"

@@ -19,6 +19,7 @@ from actor_rl.models.files import find_weights
 from actor_rl.recipe import Lora, PolicyGradient
 from actor_rl.trainer import ranks as ranking
 from actor_rl.trainer import token_policy
+from actor_rl.trainer.feed import learning_thread
 from actor_rl.trainer.micro_batches import Experience, deal, updates_of
 from actor_rl.trainer.token_policy import TokenPolicy
 from actor_rl.trainer.token_traces import Tokens
@@ -48,7 +49,7 @@ def batch_for(case):
     return [Experience([sample], rng.uniform(-1, 1)) for sample in samples]
 
 
-def train(case, model, resume=None):
+def train(case, model, resume=None, *, in_turns=False):
     """Two steps, and then one that leaves a rank idle. AdamW's first moment is a tenth of the first gradient."""
     lora, settings = CASES[case]
     policy = SelectorPolicy if case == "selector" else partial(TokenPolicy, temperature=0.7)
@@ -59,7 +60,12 @@ def train(case, model, resume=None):
         if resume:
             learner.load_state_dict(resume)
         for step, part in list(enumerate((batch, batch, batch[:1]), start=1))[bool(resume) :]:
-            metrics = learner.learn(part, step)
+            if in_turns:
+                learner.park()
+                learner.restore()
+                with learning_thread() as thread:
+                    list(thread.map(learner.gather, (part[:3], part[3:])))
+            metrics = learner.learn(() if in_turns else part, step)
             torch.save({"metrics": metrics, **learner.state_dict()}, path := Path(model, "state.pt"))
             steps.append(torch.load(path))
     return steps
@@ -106,6 +112,7 @@ def main(out):
             ranks.tell(change := partial(become, way != "ddp", way == "offload"))
             change(ranks)
             found |= {(way, case): train(case, model) for case in CASES}
+            found |= {(way, case, "in turns"): train(case, model, in_turns=True) for case in ("full", "lora")}
             found[way, "resumed"] = train("full", model, resume=torch.load(save(found["alone", "full"][0], out)))
             for precision in ("bf16", "no"):
                 ranks.tell(change := partial(set_precision, precision))

@@ -42,6 +42,12 @@ def test_two_ranks_give_the_gradient_of_one(found, way, case):
     assert_same(together, alone)
 
 
+@pytest.mark.parametrize("case", ["full", "lora"])
+@pytest.mark.parametrize("way", WAYS)
+def test_two_ranks_may_be_parked_and_get_a_batch_in_parts(found, way, case):
+    assert_same(found[way, case, "in turns"], found["alone", case])
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_two_ranks_continue_from_the_checkpoint_of_one(found, way):
     assert_same(found[way, "resumed"], found["alone", "full"][1:])

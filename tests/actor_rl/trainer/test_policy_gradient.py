@@ -13,6 +13,7 @@ from actor_rl.models.files import Weights
 from actor_rl.recipe import Lora, PolicyGradient
 from actor_rl.trainer import token_policy
 from actor_rl.trainer.micro_batches import Experience
+from actor_rl.trainer.parking import Parking
 from actor_rl.trainer.policy_gradient import Learner, k3
 from actor_rl.trainer.token_policy import TokenPolicy
 from actor_rl.trainer.token_traces import Tokens
@@ -104,6 +105,29 @@ def test_one_step_on_the_plain_gradient(batch, gradients, lora, chosen):
     learner.learn(batch, 1)
     assert len(gradients) == 1 and expected.norm() > 0.01
     torch.testing.assert_close(gradients[0], expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("loss", ["token", "sequence"])
+def test_a_batch_that_is_gathered_in_parts_gives_the_same_step(batch, gradients, loss):
+    whole, (learner, *_) = learner_for(kl=0.5, loss=loss)[0].learn(batch, 1), learner_for(kl=0.5, loss=loss)
+    for part in (batch[5:], [], [Experience([], 1.0), batch[0]], batch[1:5]):
+        learner.gather(part)
+    assert len(gradients) == 1 and learner.learn((), 1) == pytest.approx(whole, rel=1e-4)
+    torch.testing.assert_close(*gradients, atol=1e-6, rtol=1e-4)
+    assert learner.learn((), 2)["updates"] == 0
+
+
+def test_a_parked_training_holds_no_memory_and_goes_on_as_it_would_have(batch):
+    (unbroken, *_), (learner, own, _) = learner_for(kl=0.5), learner_for(kl=0.5)
+    with own.live() as live, own.reference() as fixed:
+        learner._parking = Parking([live, fixed], torch.device("cpu"))
+    for step in (1, 2):
+        assert learner.learn(batch, step) == unbroken.learn(batch, step)
+        learner.park()
+        moments = [state[key] for state in learner.optimizer.state.values() for key in ("exp_avg", "exp_avg_sq")]
+        held = sum(tensor.untyped_storage().nbytes() for tensor in (*live.parameters(), *fixed.parameters(), *moments))
+        learner.restore()
+        assert held == 0
 
 
 def test_logits_in_chunks_give_the_same_gradient(batch, gradients, monkeypatch):

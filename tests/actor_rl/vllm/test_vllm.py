@@ -16,7 +16,7 @@ from actor_rl.trainer.token_policy import TokenPolicy
 from actor_rl.trainer.token_traces import Tokens
 from actor_rl.trainer.trainable import every_weight, one_adapter
 from actor_rl.vllm.host import open_host
-from actor_rl.vllm.publisher import open_publisher
+from actor_rl.vllm.publisher import open_publisher, prepare
 from actor_rl.vllm.sampler import VllmSampler
 from replay.errors import BadInput, Fatal, Fault
 from replay.files import bundled
@@ -145,8 +145,10 @@ async def training_on(server, out, lora, name=ACTOR):
         if lora
         else every_weight(model, PolicyGradient())
     )
-    async with open_host(start, settings) as host, open_publisher(host, {"it": own}, out) as publisher:
-        yield own, publisher, VllmSampler(publisher.served["it"], start, load_tokenizer(start), settings)
+    async with open_host(start, settings) as host:
+        base = await prepare(host, adapters=bool(lora))
+        async with open_publisher(base, host.whole, {"it": own}, out) as publisher:
+            yield own, publisher, VllmSampler(publisher.served["it"], start, load_tokenizer(start), settings)
 
 
 @pytest.mark.parametrize("lora", [None, Lora(r=4)], ids=["full", "lora"])

@@ -34,13 +34,16 @@ def test_a_node_recipe_gives_lines_that_vllm_and_accelerate_accept(invoke, tmp_p
     kind = name.partition("-")[0]
     command = f"{COMMANDS.get(kind, f'train {kind}')} configs/h100/{name}.toml"
     *servers, last = found = json.loads(invoke(f"{command} --dry-run --json").stdout)["launches"]
-    assert sorted(gpu for launch in found for gpu in launch["gpus"]) == list(range(8))
+    sharing = [server for server in servers if "--enable-sleep-mode" in server["command"]]
+    assert sorted(gpu for launch in found if launch not in sharing for gpu in launch["gpus"]) == list(range(8))
+    assert len(sharing) == (kind in ("actor", "grpo")) and all(own["gpus"] == last["gpus"] for own in sharing)
     assert last["line"].endswith(f"curator {command}") and not list(tmp_path.iterdir())
     for server in servers:
         flags = parse(server["command"][2:], server["environment"])
         assert flags.tensor_parallel_size * flags.data_parallel_size == len(server["gpus"])
         assert flags.model.startswith("Qwen/") and flags.host == "127.0.0.1" and flags.max_model_len
-        assert flags.dev_mode == (name == "actor") and flags.enable_lora == flags.lora_updates
+        assert flags.dev_mode == (server in sharing) and flags.enable_lora == flags.lora_updates
+        assert (flags.weight_transfer_config == {"backend": "ipc"}) == flags.unpickles == (name == "actor")
     if kind not in ("label", "eval"):
         flags = launch_command_parser().parse_args(last["command"][2:])
         assert flags.num_processes == len(last["gpus"]) and flags.use_fsdp == (name == "actor")
@@ -52,7 +55,10 @@ def test_a_node_recipe_gives_lines_that_vllm_and_accelerate_accept(invoke, tmp_p
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("node.gpus=[3,4]", "GPU 3 is given twice"),
+        ("node.gpus=[3,4,5,6,7]", "GPU 3 is given twice"),
+        ("node.gpus=[4,5]", "node.servers.curator.gpus must be the same"),
+        ("train.share_gpus=false", "set train.share_gpus = true"),
+        ("train.weight_transfer=nccl", "for GPUs that are apart"),
         ("node.servers.actor.tensor_parallel=3", "cannot be split into groups of 3"),
         ("actor.vllm=", "gives the actor 0 URLs"),
         ("curator.vllm=http://localhost:8000/v1", "same address"),
