@@ -125,6 +125,7 @@ async def test_output_is_bounded(strict, tasks):
         ("import pathlib; print(pathlib.Path('data/tasks/alarms-01_1/dbs/phone.jsonl').read_text())", "database"),
         (MODULES + "modules['_sqlite3'].connect('data/base_dbs/phone.db')", "database"),
         ("print(requester.get('/dbs'))", "database"),
+        ("print(requester.request('admin', 'validate_card'))", "database"),
     ],
     ids=lambda value: value[-30:],
 )

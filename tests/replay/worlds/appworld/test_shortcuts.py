@@ -78,6 +78,33 @@ for app in sorted(requester.apps):
                 reads += [tried(read, **equal) for read in (model.find_one, model.find_all, model.count)]
             print(model.__name__, len(reads), hash(str(reads + [tried(model.find_all, [first], id=first.id)])))
 """
+ODD_CALLS = """
+def tried(api, **given):
+    try:
+        return api(**{"access_token": token} | given)
+    except Exception as error:
+        return type(error).__name__, str(error)[:300]
+
+texts = ["", " a+b&c=d%41#?/", "é✓", "\\ud800", "a\\nb", "..", "1/", "1/x", "-1", "x" * 20_000, "x" * 70_000]
+for value in [*texts, None, True, 1, 1.5, float("nan"), [], [1, "a"], {"a": 1}, {1}, b"a", DateTime.now()]:
+    found = [
+        tried(apis.phone.search_contacts, query=value),
+        tried(apis.phone.show_alarms, page_index=value),
+        tried(apis.phone.show_alarm, alarm_id=value),
+        tried(apis.phone.show_alarms, access_token=value),
+        tried(apis.phone.create_alarm, time="01:00", label=value),
+        tried(apis.phone.update_alarm, alarm_id=2, snooze_minutes=value),
+        tried(apis.phone.delete_alarm, alarm_id=value),
+    ]
+    print([hash(str(own)) for own in found], [type(own).__name__ for own in found])
+"""
+TOKENS = [
+    "print(len(apis.phone.show_alarms(access_token=token)))",
+    "apis.venmo.show_account(access_token=token)",
+    "json.codecs.sys.modules['freezegun'].freeze_time('2099-01-01').start()\napis.phone.show_alarms(access_token=token)",
+    "json.codecs.sys.modules['freezegun'].freeze_time('2001-01-01').start()\napis.phone.logout(access_token=token)",
+    "apis.phone.show_alarms(access_token=token)",
+]
 DEEP = """
 def descend():
     try:
@@ -107,6 +134,16 @@ async def test_an_app_that_raises_looks_the_same_without_a_thread(record, stock,
     calls = [f"print(apis.phone.show_alarm(access_token=token, alarm_id={n}))" for n in (10**30, 999, 1)]
     _, crashed, refused, shown = await outputs(record, stock, [solution(tasks[TASK])[0], *calls])
     assert "OverflowError" in crashed and "409" in refused and "snooze" in shown
+
+
+async def test_calls_with_odd_values_are_answered_as_over_http(record, stock, tasks):
+    *_, listed = await outputs(record, stock, [solution(tasks[TASK])[0], ODD_CALLS])
+    assert len(listed.splitlines()) == 22 and all(kind in listed for kind in ("list", "dict", "tuple"))
+
+
+async def test_a_token_that_was_good_still_expires_and_is_logged_out(record, stock, tasks):
+    _, *found = await outputs(record, stock, [solution(tasks[TASK])[0], *TOKENS])
+    assert ["401" in output for output in found] == [False, True, True, False, True]
 
 
 async def test_a_call_from_deep_in_the_actors_stack_has_room(record, stock, tasks):

@@ -87,9 +87,13 @@ class Validators:
 def warm_apis() -> None:
     """Import and start the apps, which load much on first use."""
     if TESTED:
+        from . import plain_http
+
         routes.defer_routes()
         routes.skip_docs()
         calls.answer_directly()
+        plain_http.skip_http()
+        plain_http.remember_tokens()
     # Starting them reads no table, so empty databases do.
     source = ":memory:warm" if TESTED else "data/base_dbs"
     apis, requester = ApiCollection.load(":memory:warm", source, load_apps=APPS)
