@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -20,16 +20,27 @@ class Feed:
     """Awaited before learning, where the sampler has had the learner's GPUs."""
     beside: Executor | None = None
     """Where the learner works during sampling, if it does. The weights move only at the end, so it stays on-policy."""
+    _errors: list[BaseException] = field(default_factory=list)
 
     async def offer(self, part: Sequence[Experience[Any]]) -> None:
         if self.beside:
-            await asyncio.get_running_loop().run_in_executor(self.beside, self.learner.gather, part)
+            await asyncio.get_running_loop().run_in_executor(self.beside, self._gather, part)
 
     async def learn(self, batch: Sequence[Experience[Any]], step: int) -> dict[str, float]:
         """All of `batch` has been offered."""
         if self.make_room:
             await self.make_room()
         return self.learner.learn(() if self.beside else batch, step)
+
+    def _gather(self, part: Sequence[Experience[Any]]) -> None:
+        """After an error the other ranks are still in the part before, and sending them another would hang."""
+        if self._errors:
+            raise self._errors[0]
+        try:
+            self.learner.gather(part)
+        except BaseException as error:
+            self._errors.append(error)
+            raise
 
 
 @contextmanager

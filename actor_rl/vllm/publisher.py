@@ -151,9 +151,12 @@ def _probe(trainable: Trainable) -> _Probe:
     return _Probe(ours=logits.float().log_softmax(0)[:FINGERPRINT_TOKENS].tolist(), theirs=[], weights=weights)
 
 
-async def prepare(host: Host, *, adapters: bool, shared: bool = False) -> Served:
+async def prepare(host: Host, *, adapters: bool, shared: bool = False, transfers: bool = False) -> Served:
     """Before the training is loaded: the server gets the base of its `adapters`, and leaves GPUs that are `shared`."""
     await (host.server.wake() if shared else host.server.require_awake())
+    if transfers and await host.server.half_loaded():
+        with suppress(Fatal):  # A transfer that was broken off may still be open, and would bar the next.
+            await host.server.once("/finish_weight_update", {})
     base = await host.base() if adapters else Served(host.server, host.model, "")
     if shared:
         await host.server.sleep()

@@ -11,7 +11,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
@@ -36,12 +35,6 @@ class Transfer(ABC):
         flag = f"""--weight-transfer-config '{{"backend": "{self.backend}"}}'"""
         self._advice = f"It must be started with VLLM_SERVER_DEV_MODE=1{self.needs} and {flag}."
 
-    async def open(self) -> None:
-        if await self._server.half_loaded():
-            with suppress(Fatal):  # A transfer that was broken off may still be open, and would bar the next.
-                await self._post("/finish_weight_update", {})
-        await self._connect()
-
     async def send(self, tensors: Tensors) -> None:
         await self._post("/start_weight_update", {})
         for chunk in _chunks(tensors):
@@ -57,7 +50,7 @@ class Transfer(ABC):
     async def close(self) -> None: ...
 
     @abstractmethod
-    async def _connect(self) -> None: ...
+    async def open(self) -> None: ...
 
     @abstractmethod
     async def _send(self, chunk: Tensors, described: dict[str, Any]) -> None: ...
@@ -72,8 +65,13 @@ class IpcTransfer(Transfer):
     async def close(self) -> None:
         """It holds nothing between two transfers."""
 
-    async def _connect(self) -> None:
-        self._gpus = visible_gpus()
+    async def open(self) -> None:
+        self._gpus, workers = visible_gpus(), await self._server.workers()
+        if len(self._gpus) != workers:  # A copy that no worker takes would never be freed.
+            raise BadInput(
+                f"this process sees {len(self._gpus)} GPU(s), and {self._server.url} runs on {workers}. "
+                "Give both the same CUDA_VISIBLE_DEVICES."
+            )
         await self._post("/init_weight_transfer_engine", {"init_info": {"packed": False}})
 
     async def _send(self, chunk: Tensors, described: dict[str, Any]) -> None:
@@ -99,7 +97,7 @@ class NcclTransfer(Transfer):
     _group: Any = None
     _device: torch.device
 
-    async def _connect(self) -> None:
+    async def open(self) -> None:
         size = 1 + await self._server.workers()
         self._group, self._device, connect, unique_id = new_group(size)
 

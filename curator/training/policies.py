@@ -25,7 +25,7 @@ async def open_policies(
         return
     if way and spec.adapters:
         raise BadInput('vLLM takes an adapter only from files. Set train.weight_transfer = "disk".')
-    base = await prepare(host, adapters=spec.adapters, shared=shared)
+    base = await prepare(host, adapters=spec.adapters, shared=shared, transfers=bool(way))
     with assemble(spec) as learners:
         transfer = way(host.server) if way else None
         turns = Turns(host.server, learners.by_name.values()) if shared else None

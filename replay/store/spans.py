@@ -19,16 +19,18 @@ class Spans:
         self._index = sqlite3.connect("", check_same_thread=False)
         self.whole = True
         """False after an error, on which SQLite may drop all that it holds."""
+        self._count = 0
         self._run(f"PRAGMA cache_size = -{_CACHE_KIB}")
         self._run("CREATE TABLE spans (key TEXT UNIQUE, start INTEGER, end INTEGER)")
 
     def __len__(self) -> int:
-        return int(self._run("SELECT coalesce(max(rowid), 0) FROM spans")[0][0])
+        return self._count
 
     def get(self, key: Hashable) -> Span | None:
         return next(iter(self._run("SELECT start, end FROM spans WHERE key = ?", json.dumps(key))), None)
 
     def put(self, key: Hashable, span: Span) -> None:
+        self._count += self.get(key) is None
         replacing = "ON CONFLICT (key) DO UPDATE SET start = excluded.start, end = excluded.end"
         self._run(f"INSERT INTO spans VALUES (?, ?, ?) {replacing}", json.dumps(key), *span)
 

@@ -42,7 +42,7 @@ class Routes:
             self.table["/v1/load_lora_adapter"] = ("POST", Load, self.load)
             self.table["/v1/unload_lora_adapter"] = ("POST", Unload, self.unload)
         if args.dev_mode:
-            receiver = Receiver(args, self.engine.model)
+            receiver, workers = Receiver(args, self.engine.model), args.tensor_parallel_size * args.data_parallel_size
             self.table |= {
                 "/pause": ("POST", Pause, self.pause),
                 "/resume": ("POST", Body, self.resume),
@@ -54,7 +54,7 @@ class Routes:
                 "/sleep": ("POST", Sleep, self.sleep),
                 "/wake_up": ("POST", Wake, self.wake),
                 "/is_sleeping": ("GET", Body, lambda _: {"is_sleeping": bool(self.engine.paused)}),
-                "/get_world_size": ("GET", Body, lambda _: {"world_size": 1}),
+                "/get_world_size": ("GET", Body, lambda _: {"world_size": workers}),
                 "/init_weight_transfer_engine": ("POST", Init, lambda own: self.rpc(receiver.init, own.init_info)),
                 "/start_weight_update": ("POST", Body, lambda _: self.rpc(receiver.start, {})),
                 "/update_weights": ("POST", Update, lambda own: self.rpc(receiver.update, own.update_info)),

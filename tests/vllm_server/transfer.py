@@ -23,7 +23,7 @@ def gloo_group(store: dist.Store, rank: int, size: int) -> dist.ProcessGroupGloo
 
 
 class Receiver:
-    """As one worker, which is on the GPU `GPU-0`."""
+    """As one worker, which is on the GPU `GPU-0`. So by NCCL it serves no tensor parallelism."""
 
     def __init__(self, args: Namespace, model: Model):
         self.args, self.model, self.backend = args, model, args.weight_transfer_config.get("backend")
@@ -71,6 +71,7 @@ class Receiver:
         self.active = True
 
     def finish(self) -> None:
+        self.model.require("weights")
         if not self.active:
             raise RuntimeError("finish_weight_update called without a matching start_weight_update.")
         self.active, self.model.whole = False, True

@@ -47,7 +47,7 @@ class ProcessEngine(ABC):
         earlier = max(self._opened, key=lambda other: other.shares(task_id, prefix), default=None)
         self._opened.add(world)
         try:
-            await world.open(earlier if earlier and earlier.shares(task_id, prefix) else None)
+            await world.open(earlier if self.settings.fork and earlier and earlier.shares(task_id, prefix) else None)
         except BaseException:
             await world.close()
             raise

@@ -58,7 +58,7 @@ class ProcessWorld:
         self._flags: set[str] = set()
         self._forfeited = False
         self._forkable: bool | None = None
-        self._paused = bool(prefix)
+        self._paused, self._decided = bool(prefix), asyncio.Event()
         self.drift: list[int] = []
 
     def shares(self, task_id: str, prefix: Sequence[Step]) -> int:
@@ -68,11 +68,17 @@ class ProcessWorld:
 
     async def open(self, earlier: "ProcessWorld | None") -> None:
         """`earlier` is a checkpoint within the prefix, which may itself still be opening."""
-        async with self._asking:
+        try:
+            if earlier:
+                await earlier._decided.wait()
+                if not earlier._forkable:
+                    self._decided.set()  # This one will hardly do better, so later ones do not wait for it.
             async with self._building:
                 self._process = await self._rebuild(earlier)
             if self._prefix_length:
                 self._forkable, self._paused = await self._host.can_fork(self), True
+        finally:
+            self._decided.set()
 
     async def execute(self, action: Action) -> Outcome:
         """A process that is lost is rebuilt and the step retried. If the step kills it every time, the step did."""

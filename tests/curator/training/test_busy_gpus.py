@@ -58,7 +58,7 @@ def no_gpu_needed(monkeypatch):
 def server_for(chosen, model="actor", env=None):
     flags = ["--enable-sleep-mode"] * ("train.share_gpus" in chosen)
     if backend := chosen.get("train.weight_transfer"):
-        flags += ["--weight-transfer-config", json.dumps({"backend": backend})]
+        flags += ["--weight-transfer-config", json.dumps({"backend": backend}), "-tp", "2" if backend == "ipc" else "1"]
     env = {"VLLM_ALLOW_INSECURE_SERIALIZATION": "1"} if env is None else env
     with serve([str(bundled(f"adapters/{model}")), *FLAGS, *flags], MODES | env) as server:
         yield server
@@ -161,6 +161,7 @@ async def test_another_command_neither_waits_for_a_sleeping_server_nor_wakes_it(
     [
         (NCCL, {}, '--weight-transfer-config \'{"backend": "nccl"}\''),
         (IPC, IPC, "VLLM_ALLOW_INSECURE_SERIALIZATION=1"),
+        (IPC, SHARED, "sees 2 GPU.s., and .* runs on 1"),
         (NCCL | {"lora": {"r": 2}}, NCCL, "takes an adapter only from files"),
         (SHARED | {"actor.vllm": ""}, {}, "are for a model on vLLM"),
     ],

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -143,3 +144,26 @@ def test_what_format_1_stored_opens_whole(tmp_path):
         assert summarise(run.rows).systems["Curator"].macro["n"] == 1
     assert len(list(read_pool(folder / "pool").trajectories())) == 1
     assert len(find_labels(str(folder / "labels")).examples()) == 1
+
+
+def test_a_long_file_takes_no_memory_for_its_records_and_is_counted_after_closing(tmp_path):
+    path = tmp_path / "steps.jsonl"
+    path.write_text("".join(f'{{"reply": "{n % 20_000}", "code": "{n}", "output": ""}}\n' for n in range(20_001)))
+    tracemalloc.start()
+    log = Log(path, Step, lambda step: (step.reply, 1, None), writable=False)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 10 * len(log) and next(iter(log)).code == "20000" and log.get(("7", 1, None)).code == "7"
+    log.close()
+    assert len(log) == 20_000
+
+
+def test_a_full_temporary_folder_is_named_and_loses_no_record(tmp_path):
+    log = Log(path := tmp_path / "steps.jsonl", Step, lambda step: step.reply, writable=True)
+    log.put(Step(reply="twice", code="", output=""))
+    log.put(Step(reply="twice", code="", output=""))
+    log._spans._index.execute("PRAGMA max_page_count = 1")
+    with pytest.raises(Fatal, match="index in the temporary folder"):
+        log.put(Step(reply="long" * 10_000, code="", output=""))
+    log.close()
+    assert len(list(read_records(path, Step))) == 3

@@ -38,6 +38,19 @@ async def test_a_sweep_runs_each_step_once_and_each_checkpoint_keeps_its_state(e
         assert await seen_in(await world.fork()) == await seen_in(world) == str(list(range(1, count + 1)))
 
 
+async def test_checkpoints_that_cannot_be_forked_do_not_wait_for_each_other(engine, steps, monkeypatch):
+    both = asyncio.Barrier(2)
+
+    async def never(world):
+        if len(world._steps) > 1:
+            await asyncio.wait_for(both.wait(), 60)
+        return False
+
+    monkeypatch.setattr(engine, "can_fork", never)
+    worlds = await together(engine.open(TASK, steps[:count]) for count in (1, 4, 5))
+    assert [await seen_in(world) for world in worlds] == ["[]", "[1, 2, 3]", "[1, 2, 3, 4]"]
+
+
 async def test_branches_that_are_forked_meanwhile_start_from_their_own_checkpoint(engine, steps):
     earlier = await engine.open(TASK, steps[:2])
     *branches, later, last = await together([earlier.fork(), earlier.fork(), engine.open(TASK, steps), earlier.fork()])
