@@ -37,7 +37,7 @@ async def play(strict, tasks, code, task_id=TASK, hasty=False):
         ("raise KeyboardInterrupt", "KeyboardInterrupt"),
         ("raise BaseException('out')", "BaseException: out"),
         ("raise SystemExit(3)", "Execution failed"),
-        ("x = " + "+".join(["1"] * 3000), "RecursionError"),
+        ("x = " + "+".join(["1"] * 30_000), "RecursionError"),
         ("print('\\ud800')", "\\ud800"),
         ("print('a')\0", "Execution failed"),
         ("import pathlib; pathlib.Path('~/documents/bills.csv').read_text()", "FileNotFoundError"),
