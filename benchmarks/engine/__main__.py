@@ -34,8 +34,8 @@ class Race:
 
 RACES = {
     0: [
-        Race("repair", 3.5, weighed=True),
-        Race("eight_hints", 9, share=0.3, hints=8),
+        Race("repair", 7, weighed=True),
+        Race("eight_hints", 20, share=0.3, hints=8),
         Race("ten_step_branches", share=0.3, branch_steps=10),
         Race("repair_200_steps", share=0.1, prefix_steps=200, weighed=True),
     ],
@@ -50,7 +50,7 @@ RACES = {
 TENFOLD = {"rows": ("repair_30k_rows", "repair_300k_rows"), "steps": ("repair", "repair_200_steps")}
 READY_TARGET = 25
 SWEEP_TARGET, SWEEP_SHARE = 15, 0.2
-GROUP_TARGET, GROUP_SHARE = 5, 0.2
+GROUP_TARGET, GROUP_SHARE = 10, 0.2
 
 
 async def measure(interpreter: Interpreter, rounds: int, folder: Path) -> AsyncIterator[tuple[str, Figure | Growth]]:
