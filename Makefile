@@ -56,16 +56,15 @@ docs: $(DEV_READY)
 test-swe: $(DEV_READY)
 	CANOPY_SWE_PACKAGE=inflection==0.5.1 $(BIN)/pytest tests/replay/worlds/swe
 
-# The engine misses some of its targets. That is printed, and the rest still runs.
+# A missed target fails it only at the end, so that the others still run.
 bench: $(DEV_READY)
-	-$(BIN)/python -m benchmarks.engine --out results/benchmarks/engine.json
-	$(BIN)/python -m benchmarks.canopy_step --out results/benchmarks/canopy_step.json
-	$(BIN)/python -m benchmarks.models --out results/benchmarks/models.json
-	$(BIN)/python -m benchmarks.tool_worlds --out results/benchmarks/tool_worlds.json
-	$(BIN)/curator adapters record --origin "make bench"
-	$(BIN)/python -m benchmarks.coverage
-	$(BIN)/python -m benchmarks.page
-	$(BIN)/python -m benchmarks.importing
+	failed=; \
+	for name in engine canopy_step models tool_worlds; do \
+		$(BIN)/python -m benchmarks.$$name --out results/benchmarks/$$name.json || failed="$$failed $$name"; \
+	done; \
+	$(BIN)/curator adapters record --origin "make bench" || exit; \
+	for name in coverage page importing; do $(BIN)/python -m benchmarks.$$name || failed="$$failed $$name"; done; \
+	test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
 
 soak: $(DEV_READY)
 	$(BIN)/python -m benchmarks.soak --out results/benchmarks/soak.json
