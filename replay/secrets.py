@@ -1,0 +1,112 @@
+"""Keeps keys and tokens out of text. It imports only the standard library, since a world's worker runs it too."""
+
+import html
+import json
+import os
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote, quote_plus, unquote
+
+MASK = "[secret]"
+SHORTEST = 12
+_NAMED = "CANOPY_CURATOR_SECRETS"
+"""More variables to mask, by name and with commas between. In the environment, it reaches workers too."""
+_SECRET_WORD = re.compile(
+    r"(?!monkey|turkey|hotkey)[a-z]*keys?|[a-z]*(token|secret|password|passwd|passphrase|credential)s?"
+    r"|pass|pwd|pat|auth|authorization|bearer|jwt|creds"
+)
+_ABOUT_A_SECRET = re.compile(
+    r".*_(file|path|dir|folder|sock|url|uri|endpoint|host|name|user|username|env|type|mode|method|provider|header)"
+    r"|pwd|git_config_key"
+)
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+_given: set[str] = set()
+
+
+def looks_secret(name: str) -> bool:
+    """True of `HF_TOKEN` and `apiKey`, and not of `TOKENIZERS_PARALLELISM` or `SSH_KEY_FILE`."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    return any(map(_SECRET_WORD.fullmatch, words)) and not _ABOUT_A_SECRET.fullmatch("_".join(words))
+
+
+def guard_variable(name: str) -> str:
+    """From now on this variable's value is masked, whatever its name looks like."""
+    named = os.environ.get(_NAMED, "")
+    if name in os.environ and not looks_secret(name) and name not in named.split(","):
+        os.environ[_NAMED] = f"{named},{name}"
+    return name
+
+
+def guard_value(value: str) -> None:
+    """From now on this process masks `value`, which no variable holds."""
+    _given.add(value)
+
+
+def mask(text: str) -> str:
+    """Replaces each secret, also if it is escaped, or cut so that 12 characters or more of either end are left."""
+    return _masked(text, _spellings()) if len(text) >= SHORTEST else text
+
+
+def mask_within(value: Any) -> Any:
+    """Masks all the text in a JSON value."""
+    spellings = _spellings()
+
+    def masked(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {masked(key): masked(inner) for key, inner in part.items()}
+        if isinstance(part, list | tuple):
+            return [*map(masked, part)]
+        return _masked(part, spellings) if isinstance(part, str) else part
+
+    return masked(value) if spellings else value
+
+
+def _masked(text: str, spellings: tuple[str, ...]) -> str:
+    pieces: list[str] = []
+    done = 0
+    for start, end in sorted(span for spelling in spellings for span in _spans(text, spelling)):
+        if start >= done:
+            pieces += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join(pieces) + text[done:]
+
+
+def _spans(text: str, secret: str) -> Iterator[tuple[int, int]]:
+    for start in _places(text, secret[:SHORTEST]):
+        yield start, start + len(os.path.commonprefix([text[start : start + len(secret)], secret]))
+    for start in _places(text, secret[-SHORTEST:]):
+        end = start + SHORTEST
+        yield end - len(os.path.commonprefix([text[max(end - len(secret), 0) : end][::-1], secret[::-1]])), end
+
+
+def _places(text: str, part: str) -> Iterator[int]:
+    place = -1
+    while (place := text.find(part, place + 1)) >= 0:
+        yield place
+
+
+def _spellings() -> tuple[str, ...]:
+    return _spellings_in(tuple(os.environ.items()), frozenset(_given))
+
+
+@lru_cache(maxsize=1)
+def _spellings_in(environment: tuple[tuple[str, str], ...], given: frozenset[str]) -> tuple[str, ...]:
+    named = dict(environment).get(_NAMED, "").split(",")
+    values = set(given)
+    for name, value in environment:
+        is_path = value.startswith(("/", "~", ".")) and os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111
+        if (name in named or looks_secret(name)) and name != _NAMED and not is_path:
+            # A value may be a list of keys, or a key after "Bearer".
+            values |= {value.strip(), *re.split(r"[\s,;]+", value)}
+        values |= {form for password in _URL_PASSWORD.findall(value) for form in (password, unquote(password))}
+    return tuple({form for value in values if len(value) >= SHORTEST for form in _escaped(value)})
+
+
+def _escaped(value: str) -> Iterator[str]:
+    raw, in_json = os.fsencode(value), json.dumps(value)[1:-1]
+    yield from (value, repr(value)[1:-1], html.escape(value))
+    yield from (in_json, in_json.replace("/", r"\/"), json.dumps(in_json)[1:-1])
+    for in_url in (quote(raw), quote(raw, safe=""), quote_plus(raw)):
+        yield from (in_url, re.sub("%..", lambda escape: escape[0].lower(), in_url), in_url.replace("%", "%25"))
