@@ -7,6 +7,7 @@ import io
 import json
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import orjson
@@ -80,12 +81,20 @@ def read_text(path: Path) -> str:
 
 def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
     """Leave either the old file or the whole new one, whenever the process or the disk gives out."""
+    with drafting(path, chunks):
+        pass
+
+
+@contextmanager
+def drafting(path: Path, chunks: Iterable[bytes]) -> Iterator[Path]:
+    """Yields the finished draft, which takes the place of `path` unless the block raises."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         with draft.open("wb") as file:
             file.writelines(chunks)
             file.flush()
             os.fsync(file.fileno())
+        yield draft
         draft.replace(path)
     except OSError as error:
         # A failed write names no file, and a failed open names the draft.

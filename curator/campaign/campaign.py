@@ -33,7 +33,6 @@ from curator.jobs.curators import label_failures, train_by_grpo
 from curator.jobs.evaluation import evaluate_systems
 from curator.jobs.job import Job
 from curator.jobs.resolver import STARTER_ACTOR, resolve
-from curator.training.folder import replacing
 from curator.training.labelling import LabelConfig
 from curator.training.recipes import ActorConfig, DpoConfig, GrpoConfig, SftConfig
 from replay.errors import BadInput, Fatal
@@ -45,7 +44,7 @@ from replay.settings.layers import Layers
 from replay.settings.loader import Config, Table, merge, validate
 from replay.settings.schema import ActorSettings, PlaySettings
 from replay.store.jsonl import read_records, write_record
-from replay.store.output_folder import claim
+from replay.store.output_folder import claim, replacing
 from replay.store.run import write_run
 
 T = TypeVar("T")

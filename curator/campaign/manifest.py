@@ -28,8 +28,9 @@ def _present(root: Path) -> dict[str, Path]:
     return {file.relative_to(root).as_posix(): file for file in files if file.name != ".DS_Store"}
 
 
-def _listed(root: Path) -> dict[str, Entry]:
-    return {entry.path: entry for entry in read_record(root / FILE, Manifest).files}
+def listed(root: Path) -> dict[str, Entry]:
+    """Refuses another kind of file of the manifest's name, so `record` never replaces one."""
+    return {entry.path: entry for entry in read_record(root / FILE, Manifest).files} if (root / FILE).exists() else {}
 
 
 def record(root: Path, origin: str, origins: Mapping[str, str] | None = None) -> list[str]:
@@ -37,7 +38,8 @@ def record(root: Path, origin: str, origins: Mapping[str, str] | None = None) ->
 
     `origins` gives, by path, the origin of files that were just written.
     """
-    before, entries = _listed(root) if (root / FILE).exists() else {}, []
+    before = listed(root)
+    entries = []
     for path, file in _present(root).items():
         old, sha256 = before.get(path), file_digest(file)
         known = (origins or {}).get(path) or (old.origin if old and old.sha256 == sha256 else origin)
@@ -50,11 +52,12 @@ def verify(root: Path) -> tuple[int, list[str]]:
     """How many files are listed, and what is wrong."""
     if not (root / FILE).is_file():
         raise BadInput(f"{root} has no {FILE}. Give the folder that holds it and adapters/.")
-    listed, present = _listed(root), _present(root)
-    problems = [f"{path} is missing" for path in listed if path not in present]
+    entries = listed(root)
+    present = _present(root)
+    problems = [f"{path} is missing" for path in entries if path not in present]
     for path, file in present.items():
-        if path not in listed:
+        if path not in entries:
             problems.append(f"{path} is not listed")
-        elif (file.stat().st_size, file_digest(file)) != (listed[path].size, listed[path].sha256):
+        elif (file.stat().st_size, file_digest(file)) != (entries[path].size, entries[path].sha256):
             problems.append(f"{path} has changed")
-    return len(listed), problems
+    return len(entries), problems

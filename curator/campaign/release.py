@@ -1,7 +1,9 @@
 """Lays out what a campaign made as CuratorRL published its own: adapters, prompts, results and a manifest."""
 
 import json
+import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import Field
@@ -13,12 +15,18 @@ from curator.campaign.recipe import ARMS, GRPO, OWN, SUPERVISED
 from curator.curators.provenance import Provenance, read_provenance
 from curator.evaluation.summary import Summary, summarise
 from curator.report.tables import to_markdown
-from curator.training.folder import replacing
 from curator.training.model_card import write_card
+from replay.errors import BadInput
 from replay.files import file_digest, locate, portable_path, write_atomically
 from replay.records import Record, Row
 from replay.store.jsonl import read_records, write_record, write_records
+from replay.store.output_folder import Fingerprint, fingerprints, merged_into, merging, require_ours
 from replay.store.run import read_run
+
+_ORIGIN = "curator campaign"
+_RECEIPT = "release"
+_RESULTS = ("results/validation", "results/dev", "results/training", "results/campaign.json")
+_MADE = (".json", ".jsonl", ".jinja", ".safetensors", "/README.md", "/tables.md")
 
 
 class Outcome(Record):
@@ -31,45 +39,76 @@ class Outcome(Record):
     """By stage, summed over the attempts at it."""
 
 
+def check_release(campaign: Campaign, root: Path) -> None:
+    """Refuse, before any stage is run, a `root` in which the release would replace the user's files."""
+    if os.path.lexists(root) and not root.is_dir():
+        raise BadInput(f"{root} is a file. Give a folder for the release.")
+    places = [*_RESULTS, *map(_place_of, campaign.config.adapters)]
+    if campaign.config.build is not None:
+        places += ["adapters/base", "adapters/actor", "adapters/canopy"]
+    at_risk = {(path, found) for path, found in _present(root, places) if path.endswith(_MADE)}
+    require_ours(root, at_risk, _released(root) | merged_into(root, _RECEIPT))
+
+
 def release(campaign: Campaign, root: Path) -> Outcome:
     """Files in `root` that the campaign does not make are left as they are."""
-    evaluations = {"validation": campaign.validation, "dev": campaign.dev}
-    written: dict[str, str] = {}
+    earlier = _released(root)
+    with merging(root, _RECEIPT, earlier) as draft:
+        outcome, origins = _lay_out(campaign, draft)
+        files = {
+            file.relative_to(draft).as_posix(): origin
+            for place, origin in origins.items()
+            for file in (draft / place, *(draft / place).rglob("*"))
+        }
+    for path, _ in _present(root, origins) & earlier:
+        if path not in files:  # Such as the curve of an adapter that the campaign no longer trains.
+            (root / path).unlink()
+    manifest.record(root, "canopy-curator", files)
+    return outcome
+
+
+def _released(root: Path) -> set[Fingerprint]:
+    """The files that the manifest lists as a campaign's."""
+    return {(entry.path, entry.sha256) for entry in manifest.listed(root).values() if entry.origin.startswith(_ORIGIN)}
+
+
+def _present(root: Path, places: Iterable[str]) -> set[Fingerprint]:
+    return {(Path(place, file).as_posix(), found) for place in places for file, found in fingerprints(root / place)}
+
+
+def _lay_out(campaign: Campaign, root: Path) -> tuple[Outcome, dict[str, str]]:
+    """Fill the empty folder `root`. Also returns the origin of each place in it."""
+    origins = dict.fromkeys(_RESULTS, _ORIGIN)
     pools, summaries = {}, {}
-    for split, folder in evaluations.items():
-        with read_run(folder) as run, replacing(root / "results" / split) as draft:
+    for split, folder in {"validation": campaign.validation, "dev": campaign.dev}.items():
+        (results := root / "results" / split).mkdir(parents=True)
+        with read_run(folder) as run:
             rows = sorted(run.rows, key=lambda row: (row.system, row.actor, row.trajectory_id))
-            write_records(draft / "rows.jsonl", rows)
-            summaries[split], pools[split] = summarise(read_records(draft / "rows.jsonl", Row)), run.header.pool
-            write_atomically(
-                draft / "tables.md", [to_markdown(summaries[split], list(run.header.notes.values())).encode()]
-            )
-        written[f"results/{split}"] = split
+            write_records(results / "rows.jsonl", rows)
+            summaries[split] = summarise(read_records(results / "rows.jsonl", Row))
+            pools[split] = run.header.pool
+            tables = to_markdown(summaries[split], list(run.header.notes.values()))
+            write_atomically(results / "tables.md", [tables.encode()])
+        origins[f"results/{split}"] = f"{_ORIGIN}, stage {split}"
 
     models = _models(campaign)
     names = {portable_path(str(source)): place for place, (source, _) in models.items()}
     for place, (source, stage) in models.items():
-        with replacing(root / place) as draft:
-            shutil.copytree(source, draft, dirs_exist_ok=True)
-            _relocate(draft, root, names, summaries["dev"])
-        written[place] = stage
+        shutil.copytree(source, root / place)
+        _relocate(root / place, root, names, summaries["dev"])
+        origins[place] = f"{_ORIGIN}, stage {stage}"
 
-    with replacing(root / "results" / "training") as draft:
-        for name in campaign.config.adapters:
-            shutil.copyfile(Path(campaign.adapter(name)).with_name(METRICS), draft / f"{name}.jsonl")
+    (curves := root / "results" / "training").mkdir()
+    for name in campaign.config.adapters:
+        shutil.copyfile(Path(campaign.adapter(name)).with_name(METRICS), curves / f"{name}.jsonl")
     seconds = {name: receipt.seconds for name, receipt in campaign.stages.receipts.items()}
     outcome = Outcome(chosen=campaign.chosen, abstain_below=campaign.threshold, pools=pools, seconds=seconds)
     write_record(root / "results" / "campaign.json", outcome)
+    return outcome, origins
 
-    origins = {f"results/{name}": "curator campaign" for name in ("campaign.json", "training")}
-    origins |= {place: f"curator campaign, stage {stage}" for place, stage in written.items()}
-    files = {
-        file.relative_to(root).as_posix(): origin
-        for place, origin in origins.items()
-        for file in (root / place, *(root / place).rglob("*"))
-    }
-    manifest.record(root, "canopy-curator", files)
-    return outcome
+
+def _place_of(adapter: str) -> str:
+    return f"adapters/{OWN}" if adapter == OWN else f"adapters/{GRPO if adapter in ARMS else SUPERVISED}/{adapter}"
 
 
 def _models(campaign: Campaign) -> dict[str, tuple[Path, str]]:
@@ -78,9 +117,9 @@ def _models(campaign: Campaign) -> dict[str, tuple[Path, str]]:
     for name in campaign.config.adapters:
         folder = Path(campaign.adapter(name))
         if name in ARMS:
-            models |= {f"adapters/{GRPO}/{name}/{part.name}": (part, name) for part in folder.iterdir()}
+            models |= {f"{_place_of(name)}/{part.name}": (part, name) for part in folder.iterdir()}
         else:
-            models[f"adapters/{OWN}" if name == OWN else f"adapters/{SUPERVISED}/{name}"] = folder, name
+            models[_place_of(name)] = folder, name
     if campaign.built:  # Full-size actors stay where they were trained.
         models |= {f"adapters/{name}": (campaign.built / name, "build") for name in ("base", "actor")}
         trained = (campaign.canopy / "steps").glob("[0-9]*") if campaign.canopy else ()

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option, Typer
 
 from curator.campaign import manifest
 from curator.campaign.campaign import open_campaign
-from curator.campaign.release import release
+from curator.campaign.release import check_release, release
 from curator.cli.launch import as_rank_zero
 from curator.cli.options import ConfigFile, Json, Out, PlayFlags, Seed, with_play_flags
 from curator.cli.report import print_summary
@@ -46,11 +46,13 @@ def campaign(
     with as_rank_zero(), progress_bars() as progress, open_campaign(chosen, progress) as it:
         if stage and stage not in it.goals:
             raise BadInput(f"there is no stage {stage!r}. The stages are: {', '.join(it.goals)}")
+        root = into or it.out / "release"
+        if not stage:
+            check_release(it, root)
         for name in [stage] if stage else it.goals:
             it.goals[name]()
         result: dict[str, object] = {"ran": it.stages.ran}
         if not stage:
-            root = into or it.out / "release"
             result |= {"release": str(root), "dev": str(it.dev), **release(it, root).model_dump()}
     if as_json:
         print_json(result)

@@ -8,6 +8,7 @@ from pathlib import Path
 from replay.progress import Progress
 from replay.protocols import TaskSet
 from replay.records import Trajectory
+from replay.store.output_folder import merging
 
 
 async def export_runs(
@@ -18,4 +19,6 @@ async def export_runs(
     for trajectory in trajectories:
         by_task[trajectory.task_id].append(trajectory)
     runs = [list(filter(None, run)) for run in itertools.zip_longest(*by_task.values())]
-    return await tasks.export(runs, folder, name, progress)
+    with merging(folder, name) as draft:
+        commands = await tasks.export(runs, draft, name, progress)
+    return [command.replace(f"/{draft.name}", "").replace(draft.name, ".") for command in commands]

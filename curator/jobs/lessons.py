@@ -9,7 +9,7 @@ from curator.jobs.actor import MOST_EPISODES
 from curator.jobs.actor_setup import ActorSetup
 from curator.jobs.job import Job
 from curator.jobs.resolver import RunSettings, resolve, to_continue
-from curator.jobs.reuse import check_output, nothing_to_learn, sieve_of
+from curator.jobs.reuse import nothing_to_learn, refuse_run_file, sieve_of
 from curator.jobs.stored_runs import check_hint
 from curator.lessons.candidates import Candidate, Hint, draft_lessons
 from curator.lessons.trials import Gain, Outcome, Trials
@@ -24,7 +24,7 @@ from replay.protocols import TaskSet
 from replay.records import Record, Trajectory
 from replay.settings.layers import Source
 from replay.settings.prompts import Prompt
-from replay.store.jsonl import write_record
+from replay.store.output_folder import check_output, write_output
 from replay.store.run import Run, write_run
 from replay.worlds.selection import held_out_tasks
 
@@ -57,7 +57,8 @@ class LessonReport(Record):
 async def learn_lessons(job: Job, run: Run, out: Path, options: LessonOptions, actor: object = None) -> LessonReport:
     """`actor` is one that is a Python object. The trials are kept in a run of their own, inside `run`."""
     _check(options)
-    check_output(run, out, "lessons")
+    refuse_run_file(out)
+    check_output(out, "lessons")
     sieve, tasks = sieve_of(run, job.chosen.only("engine"), options.admission)
     hints = [
         Hint(own.repair.repair_hint, own.utility, tasks.scenario(own.trajectory.task_id), own.trajectory.instruction)
@@ -95,8 +96,8 @@ async def learn_lessons(job: Job, run: Run, out: Path, options: LessonOptions, a
         raise Fatal(
             f"no trial was judged, so {out} is not written. The first fault: {next(iter(trials.faults.values()))}"
         )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_record(out, LessonFile(lessons=kept, scenarios=sorted({hint.scenario for hint in hints} | tried_on)))
+    file = LessonFile(lessons=kept, scenarios=sorted({hint.scenario for hint in hints} | tried_on))
+    write_output(out, [file.model_dump_json(indent=2).encode(), b"\n"], "lessons")
     return LessonReport(
         out=str(out),
         hints=len(hints),

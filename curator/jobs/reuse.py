@@ -24,12 +24,12 @@ from curator.training.recipes import DistilConfig, DpoConfig, GrpoConfig, SftCon
 from curator.training.run_labels import labels_of_run
 from replay.episode import Start
 from replay.errors import BadInput
-from replay.files import write_atomically
 from replay.protocols import TaskSet
 from replay.settings.layers import Layers, Source
 from replay.settings.loader import read_toml
 from replay.settings.schema import ActorSettings, PlaySettings
-from replay.store.run import Run, read_run
+from replay.store.output_folder import write_output
+from replay.store.run import HEADER, Run, read_run
 from replay.worlds.selection import held_out_tasks
 
 log = logging.getLogger(__name__)
@@ -90,30 +90,20 @@ class Conversations:
 
 def write_dataset(found: Conversations, kind: Kind, out: Path, *, per_step: bool) -> int:
     """Returns how many rows `out` has."""
-    check_output(found.sieve.run, out, "prompt")
+    refuse_run_file(out)
     rows, counter = found.rows(kind, per_step=per_step), itertools.count()
     lines = (json.dumps(row).encode() + b"\n" for row, _ in zip(rows, counter, strict=False))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(out, lines)
+    write_output(out, lines, "dataset")
     return next(counter)
 
 
-def check_output(run: Run, out: Path, key: str) -> None:
-    """A file is replaced only if it is of the same kind, which the JSON `key` near its start tells."""
-    if out.is_dir():
-        raise BadInput(f"{out} is a folder. Give --out the name of a file.")
-    own = out.resolve().parent == run.folder.resolve() and out.stem in _RUN_FILES
-    if own or (out.exists() and not (out.is_file() and _begins_with(out, key))):
+def refuse_run_file(out: Path) -> None:
+    """A run's own files may be empty or missing, and are still not to be taken."""
+    if (out.resolve().parent / HEADER).is_file() and out.resolve().stem in _RUN_FILES:
         raise BadInput(f"{out} is another kind of file, and stays as it is. Choose a new name.")
 
 
 _RUN_FILES = ("run", "trajectories", "branches", "proposals", "rows", "checks", "manifest")
-
-
-def _begins_with(path: Path, key: str) -> bool:
-    with path.open("rb") as file:
-        head = file.read(64)
-    return not head or f'"{key}":'.encode() in head
 
 
 async def distil_actor(

@@ -36,7 +36,7 @@ from curator.curators.provenance import Provenance, read_provenance, weights_dig
 from curator.repair.leaks import leaks_answer
 from curator.repair.rows import ask
 from curator.training.continuation import begun_with, trains_verbatim, with_targets
-from curator.training.folder import replacing, training_folder
+from curator.training.folder import training_folder
 from curator.training.policies import open_policies
 from curator.training.recipes import ActorConfig, DistilConfig
 from replay.branching.fault_policy import EpisodeRunner
@@ -49,6 +49,7 @@ from replay.protocols import Engine, Facts
 from replay.records import Repair, Step, Trajectory
 from replay.settings.prompts import Prompt
 from replay.settings.schema import ActorSettings
+from replay.store.output_folder import replacing
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,6 @@ from curator.curators.prompt_tokens import PromptTokenizer
 from curator.curators.protocol import CuratorSettings, draw_step
 from curator.curators.selector import Choice, SelectorPolicy
 from curator.training import rewards
-from curator.training.folder import replacing
 from curator.training.lineage import Lineage
 from curator.training.policies import open_policies
 from curator.training.recipes import GrpoConfig
@@ -32,6 +31,7 @@ from replay.branching.scheduling import together
 from replay.episode import derive_seed
 from replay.progress import Progress
 from replay.records import Trajectory
+from replay.store.output_folder import replacing
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,10 @@ class Labels:
                 found += self.derived[folder][name]
                 continue
             if not (folder / name).is_file() or file_digest(folder / name) != manifest.files.get(name):
-                raise BadInput(f"{folder / name} is not the file that {MANIFEST} describes. Run `curator label` again.")
+                raise BadInput(
+                    f"{folder / name} is not the file that {MANIFEST} describes. "
+                    "Move it away, and run `curator label` again."
+                )
             found += read_records(folder / name, schema)
         return found
 

@@ -24,8 +24,10 @@ from replay.protocols import Facts
 from replay.records import StoredProposal
 from replay.settings.schema import PlaySettings
 from replay.store.jsonl import read_record, write_record, write_records
+from replay.store.output_folder import fingerprints, merged_into, merging, require_ours
 from replay.store.run import Run
 
+_RECEIPT = "labels"
 STUDENT = "Student"
 TEACHER_TEMPERATURE = 1.0
 
@@ -77,6 +79,7 @@ async def label(
         run.bind_system(name := f"{STUDENT} {digest(facts)[:6]}", facts)
         asked[System(name, candidates=config.student_candidates)] = student
     before = read_record(run.folder / MANIFEST, Manifest) if (run.folder / MANIFEST).is_file() else None
+    _check_labels(run.folder, before)
     tasks, failures, faults = await _collect(replayer, config, list(scenarios), before, progress)
     for system, own in asked.items():
         lost = await propose_all(run, own.curator, system, failures, config.concurrency, progress, replayer.meter)
@@ -183,6 +186,13 @@ def _write_labels(folder: Path, done: Sequence[Sorted], before: Manifest | None)
             f"{len(examples)} and {len(preferences)}, so its labels stay as they are. Restore candidates, meaningful, "
             "examples_per_failure, baseline, early_stop and seed, or choose a new folder."
         )
-    write_records(folder / EXAMPLES, examples)
-    write_records(folder / PREFERENCES, preferences)
+    with merging(folder, _RECEIPT, before.files.items() if before else ()) as draft:
+        write_records(draft / EXAMPLES, examples)
+        write_records(draft / PREFERENCES, preferences)
     return {name: file_digest(folder / name) for name in (EXAMPLES, PREFERENCES)}
+
+
+def _check_labels(folder: Path, before: Manifest | None) -> None:
+    """Refuse, before anything is spent, files of labels that the user has edited."""
+    present = {(name, found) for name in (EXAMPLES, PREFERENCES) for _, found in fingerprints(folder / name)}
+    require_ours(folder, present, merged_into(folder, _RECEIPT).union(before.files.items() if before else ()))

@@ -17,7 +17,7 @@ from curator.curators.from_settings import find_curator
 from curator.curators.prompt_text import PromptFormat
 from curator.curators.prompt_tokens import PromptTokenizer
 from curator.training.continuation import begun_with, with_targets
-from curator.training.folder import replacing, training_folder
+from curator.training.folder import training_folder
 from curator.training.label_files import Example, Labels, Preference, find_labels
 from curator.training.lineage import Lineage
 from curator.training.recipes import DpoConfig, SftConfig
@@ -25,6 +25,7 @@ from curator.training.trl_trainers import TrlJob
 from replay.errors import BadInput
 from replay.progress import Progress
 from replay.records import Repair
+from replay.store.output_folder import replacing
 
 log = logging.getLogger(__name__)
 
