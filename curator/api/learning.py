@@ -46,7 +46,7 @@ def make_dataset(
         origin: "repairs", the "passes" that needed no help, or "both".
         systems: Only the repairs of these systems.
         include_leaks: Also repairs whose hint gives the answer away.
-        include_held_out: Also Dev and test tasks.
+        include_held_out: Also tasks that are held out, or are for validation.
         settings: Any others, by their dotted keys.
 
     Example:
@@ -81,7 +81,7 @@ def distil_actor(
         origin: "repairs", the "passes" that needed no help, or "both".
         systems: Only the repairs of these systems.
         include_leaks: Also repairs whose hint gives the answer away.
-        include_held_out: Also Dev and test tasks.
+        include_held_out: Also tasks that are held out, or are for validation.
         settings: Any others, by their dotted keys, such as `{"distil.epochs": 2}`.
 
     Example:
@@ -115,12 +115,12 @@ def learn_lessons(
         run: The folder of a run that has been repaired.
         out: The file. Give it to an actor as the setting `actor.lessons`.
         actor: The object that played the run, if one did.
-        tasks: A split or the ids of tasks, to try the lessons on.
+        tasks: A split or the ids of tasks, to try the lessons on. They need eight scenarios or more.
         episodes: Pairs of episodes for each task and lesson.
         candidates: How many lessons to draft.
         also_try: Lessons of your own.
         systems: Only the hints of these systems.
-        include_held_out: Also hints on Dev and test tasks.
+        include_held_out: Also hints from held-out tasks. No lesson is tried on those.
         settings: Any others, by their dotted keys.
 
     Example:

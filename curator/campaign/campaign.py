@@ -46,6 +46,7 @@ from replay.settings.schema import ActorSettings, PlaySettings
 from replay.store.jsonl import read_records, write_record
 from replay.store.output_folder import claim, replacing
 from replay.store.run import write_run
+from replay.worlds.splits import training_tasks, uses_of_tasks
 
 T = TypeVar("T")
 _MARKER = "campaign.json"
@@ -187,13 +188,20 @@ class Campaign:
     def tasks(self) -> dict[str, list[str]]:
         root, chosen = self._first_setup.tasks, self.config.tasks
         scenario_of = root.scenario
-        train, dev = root.select(chosen.train), root.select(chosen.dev)
+        train = training_tasks(root, chosen.train)
+        dev = root.select(chosen.dev)
         held = sorted(set(map(scenario_of, train)))[_EVERY_NTH_SCENARIO - 1 :: _EVERY_NTH_SCENARIO]
         validation = (
             root.select(chosen.validation) if chosen.validation else [t for t in train if scenario_of(t) in held]
         )
         if shared := set(map(scenario_of, dev)) & set(map(scenario_of, train + validation)):
             raise BadInput(f"tasks.dev shares scenarios with training or validation, such as {min(shared)}")
+        uses = uses_of_tasks(root)
+        if held_out := [task_id for task_id in validation if uses[task_id] == "held out"]:
+            raise BadInput(
+                f"tasks.validation has held-out tasks, such as {held_out[0]}, and nothing is chosen on those. "
+                "Give training tasks, or a split named validation."
+            )
         train = [task_id for task_id in train if scenario_of(task_id) not in set(map(scenario_of, validation))]
         if not train or not validation:
             raise BadInput("tasks.train has too few scenarios to keep some for validation")

@@ -68,7 +68,7 @@ def lessons(
     folder: RunFolder,
     out: OutFile,
     tasks: Annotated[
-        str | None, Option(metavar="SPLIT|ID,ID…", help="To try them on. Default: validation, or other scenarios.")
+        str | None, Option(metavar="SPLIT|ID,ID…", help="To try them on. Default: all that are not held out.")
     ] = None,
     episodes: Annotated[
         int, Option(metavar="K", help="Pairs of episodes per task and lesson.")
@@ -82,12 +82,14 @@ def lessons(
     token_budget: Budget = None,
     as_json: Json = False,
 ) -> None:
-    """Group proven hints into lessons, try each on other scenarios, and keep those that help.
+    """Group proven hints into lessons, choose among them, and keep those that other scenarios confirm.
 
     Those of --lessons are tried too. Give the file that this writes to any command as --lessons.
     """
-    given = [*read_lessons(flags.lessons or "").lessons, *map(own_lesson, own or ())]
-    options = LessonOptions(tasks, episodes, candidates, given, Admission(False, include_held_out, system or ()))
+    file = read_lessons(flags.lessons or "")
+    given = [*file.lessons, *map(own_lesson, own or ())]
+    admission = Admission(False, include_held_out, system or ())
+    options = LessonOptions(tasks, episodes, candidates, given, admission, file.scenarios)
     with read_run(folder) as run, progress_bars() as progress:
         job = Job(flags.layers(config, seed=seed, token_budget=token_budget), progress)
         report = asyncio.run(learn_lessons(job, run, out, options))
@@ -96,8 +98,9 @@ def lessons(
 
 
 def _print_lessons(report: LessonReport) -> None:
-    say(f"Lessons from {report.hints} proven hint(s), tried on {report.tasks} other task(s)", "bold")
-    numbers = (Column(title, justify="right") for title in ("hints", "gain alone", "gain on fresh seeds"))
+    rounds = f"chosen on {len(report.choosing)} scenarios and confirmed on {len(report.confirming)} others"
+    say(f"Lessons from {report.hints} proven hint(s), {rounds}", "bold")
+    numbers = (Column(title, justify="right") for title in ("hints", "gain in choosing", "gain in confirming"))
     table = Table("lesson", "when", *numbers, "", box=box.SIMPLE_HEAD, show_edge=False)
     for own in report.lessons:
         said = plain(own.text), plain(", ".join(own.when) or "always")
@@ -105,7 +108,7 @@ def _print_lessons(report: LessonReport) -> None:
     console.print(table)
     say("Gains are in points of pass rate, on the tasks that a lesson applies to, with 95% intervals.", "dim")
     if not report.together:
-        say(f"Nothing helps: no lesson gained clearly, so {report.out} holds none.")
+        say(f"Nothing helps clearly: no lesson was confirmed, so {report.out} holds none.")
         return
     kept = sum(own.status == "kept" for own in report.lessons)
     say(f"Kept {kept}. Together they gain {_points(report.together)} points on {report.together.tasks} task(s).")

@@ -25,6 +25,7 @@ from replay.records import Trajectory
 from replay.settings.layers import Layers, Source
 from replay.store.output_folder import require_same
 from replay.store.run import read_run, write_run
+from replay.worlds.splits import training_tasks
 
 
 async def label_failures(job: Job, actor: str | None = None) -> tuple[Manifest, list[str]]:
@@ -32,7 +33,8 @@ async def label_failures(job: Job, actor: str | None = None) -> tuple[Manifest, 
     given = job.chosen.read(LabelConfig)
     setup, config = setup_for(folder := Path(given.out), LabelConfig, job.chosen, tasks=given.tasks)
     setup = ActorSetup(config, actor) if actor else setup
-    scenarios = {task_id: setup.tasks.scenario(task_id) for task_id in setup.tasks.select(config.tasks)}
+    task_ids = training_tasks(setup.tasks, config.tasks, include_held_out=config.include_held_out)
+    scenarios = {task_id: setup.tasks.scenario(task_id) for task_id in task_ids}
     model = None if is_scripted(config.teacher, setup) else _sampled(config.teacher, setup)
     learner = config.student and _sampled(config.student, setup)
     with write_run(folder) as run:

@@ -13,6 +13,7 @@ from replay.files import locate
 from replay.records import Trajectory
 from replay.settings.layers import Layers, Source
 from replay.store.run import HEADER, read_run
+from replay.worlds.splits import training_tasks
 
 _SAMPLE, _FAILING, _SEEDS = 200, 0.5, 3
 
@@ -22,7 +23,8 @@ def estimate_labels(chosen: Layers) -> Estimate:
     name, layers = to_start(folder := Path(given.out), chosen)
     config = _resolve_offline(layers)
     tasks = find_tasks(config.engine)
-    wanted = planned_ids(name or config.actor.name, config.seed, tasks.select(config.tasks), config.episodes)
+    task_ids = training_tasks(tasks, config.tasks, include_held_out=config.include_held_out)
+    wanted = planned_ids(name or config.actor.name, config.seed, task_ids, config.episodes)
     verdicts, labelled, sample = dict[str, bool](), set[str](), list[Trajectory]()
     if (folder / HEADER).is_file():
         with read_run(folder) as run:

@@ -1,7 +1,7 @@
 """From a repaired run to a file of lessons."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,11 +12,12 @@ from curator.jobs.resolver import RunSettings, resolve, to_continue
 from curator.jobs.reuse import nothing_to_learn, refuse_run_file, sieve_of
 from curator.jobs.stored_runs import check_hint
 from curator.lessons.candidates import Candidate, Hint, draft_lessons
-from curator.lessons.trials import Gain, Outcome, Trials
+from curator.lessons.scenarios import MOST_CHOOSING_TASKS, MOST_CONFIRMING_TASKS, divide, spread
+from curator.lessons.trials import Gain, Outcome, Trials, can_pass
 from curator.repair.proven import Admission
+from curator.training.held_out import uses_in_run
 from replay.actions.conversation import opening
 from replay.branching.lessons import Lesson, LessonFile
-from replay.branching.replayer import refuse_test_hints
 from replay.errors import BadInput, Fatal
 from replay.files import digest
 from replay.limits import MAX_LESSONS
@@ -26,10 +27,7 @@ from replay.settings.layers import Source
 from replay.settings.prompts import Prompt
 from replay.store.output_folder import check_output, write_output
 from replay.store.run import Run, write_run
-from replay.worlds.selection import held_out_tasks
-
-_MOST_TASKS = 100
-"""To try lessons on, unless the user names them."""
+from replay.worlds.splits import Use
 
 
 @dataclass(frozen=True)
@@ -40,16 +38,21 @@ class LessonOptions:
     own: Sequence[Lesson] = ()
     """The user's, which are tried beside the drafted ones."""
     admission: Admission = field(default_factory=Admission)
+    known_scenarios: Sequence[str] = ()
+    """Those that the user's lessons came from."""
 
 
 class LessonReport(Record):
     out: str
     hints: int
     tasks: int
-    """That the lessons were tried on."""
+    """How many tasks the lessons were tried on."""
+    choosing: list[str]
+    confirming: list[str]
+    """The scenarios of each round."""
     lessons: list[Outcome]
     together: Gain | None
-    """All the kept lessons against none, on seeds that chose none of them."""
+    """All the kept lessons against none, on the confirming scenarios."""
     faults: list[str]
     run: str
 
@@ -66,42 +69,46 @@ async def learn_lessons(job: Job, run: Run, out: Path, options: LessonOptions, a
     ]
     if not hints and not options.own:
         raise nothing_to_learn([run], "proven hint to make lessons from", sieve.left_out)
+    uses = uses_in_run(run, tasks)
+    judged = (t for t in run.trajectories if t.replayable and t.verdict and sieve.admits(t))
     instructions = defaultdict[str, list[str]](list)
-    for task_id, instruction in {
-        t.task_id: t.instruction for t in run.trajectories if t.replayable and t.verdict
-    }.items():
+    for task_id, instruction in {t.task_id: t.instruction for t in judged}.items():
         instructions[tasks.scenario(task_id)].append(instruction)
-    task_ids = _trial_tasks(tasks, options.tasks, instructions, {hint.scenario for hint in hints})
-    tried_on = set(map(tasks.scenario, task_ids))
-    hints = [hint for hint in hints if hint.scenario not in tried_on]
+    sources = {*options.known_scenarios, *(hint.scenario for hint in hints)}
+    rounds = _trial_tasks(tasks, uses, options.tasks, instructions, sources)
+    choosing, confirming = (sorted(set(map(tasks.scenario, task_ids))) for task_ids in rounds)
+    hints = [hint for hint in hints if hint.scenario not in confirming]
     if not hints and not options.own:
-        raise BadInput("every proven hint comes from a scenario of those tasks. Give other tasks as --tasks.")
+        raise BadInput("every proven hint comes from a scenario that must confirm. Give other tasks as --tasks.")
 
     _, layers = to_continue(run, job.chosen, next(iter(run.header.actors)))
     setup = ActorSetup(resolve(RunSettings, layers.add(Source.METHOD, {"actor": {"lessons": ""}})), "actor", actor)
-    refuse_test_hints(set(task_ids).intersection(setup.no_hints))
-    setup.warn_if_greedy()
-    openings = [_opening(setup, task_id) for task_id in task_ids]
-    drafts = draft_lessons(hints, instructions)
-    candidates = [*(_triable(own, openings) for own in drafts[: options.candidates]), *map(Candidate, options.own)]
+    first, second = ([_opening(setup, task_id) for task_id in task_ids] for task_ids in rounds)
+    drafts = draft_lessons(hints, instructions)[: options.candidates]
+    candidates = [*(_triable(draft, first, second) for draft in drafts), *map(Candidate, options.own)]
+    if not any(can_pass(candidate.lesson, first, second) for candidate in candidates):
+        raise BadInput("these lessons apply to too few scenarios to be tested. Widen their `when`, or add tasks.")
 
     with write_run(run.folder / "trials" / digest(setup.facts)[:8]) as kept_in:
         setup.bind(kept_in)
         async with setup.replayer(kept_in, job.engine) as replayer:
-            trials = Trials(replayer, openings, options.episodes, job.progress)
-            outcomes = await trials.choose(candidates)
+            trials = Trials(replayer, first, second, options.episodes, job.progress)
+            outcomes = await trials.decide(candidates)
             kept = [_as_lesson(outcome) for outcome in outcomes if outcome.status == "kept"]
-            together = await trials.gain([], kept, "together")
+            together = await trials.gain(second, [], kept)
     if trials.faults and not any(outcome.alone for outcome in outcomes):
         raise Fatal(
             f"no trial was judged, so {out} is not written. The first fault: {next(iter(trials.faults.values()))}"
         )
-    file = LessonFile(lessons=kept, scenarios=sorted({hint.scenario for hint in hints} | tried_on))
+    seen = {*options.known_scenarios, *(hint.scenario for hint in hints), *choosing, *confirming}
+    file = LessonFile(lessons=kept, scenarios=sorted(seen))
     write_output(out, [file.model_dump_json(indent=2).encode(), b"\n"], "lessons")
     return LessonReport(
         out=str(out),
         hints=len(hints),
-        tasks=len(task_ids),
+        tasks=len(first) + len(second),
+        choosing=choosing,
+        confirming=confirming,
         lessons=outcomes,
         together=together,
         faults=[*trials.faults.values()],
@@ -121,22 +128,20 @@ def own_lesson(text: str) -> Lesson:
     return Lesson(text=text)
 
 
-def _trial_tasks(tasks: TaskSet, selection: str | None, played: Collection[str], sources: Collection[str]) -> list[str]:
-    """The validation split; else tasks of scenarios that the run lacks; else half of those that gave hints, with
-    all that gave none."""
-    if selection:
-        return tasks.select(selection)
-    splits = tasks.splits()
-    others = sorted(tasks.task_ids() - held_out_tasks(splits) - set(tasks.test_tasks), key=digest)
-    validation = [task_id for task_id in splits.get("validation", ()) if tasks.scenario(task_id) not in sources]
-    unplayed = [task_id for task_id in others if tasks.scenario(task_id) not in played]
-    aside = set(played) - set(sorted(sources)[::2])
-    found = (
-        validation or unplayed or [task_id for task_id in sorted(tasks.task_ids()) if tasks.scenario(task_id) in aside]
+def _trial_tasks(
+    tasks: TaskSet, uses: Mapping[str, Use], selection: str | None, played: Collection[str], sources: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """Those that choose, and those that confirm. None is held out, even if the user selects it."""
+    by_scenario = defaultdict[str, list[str]](list)
+    for task_id in tasks.select(selection) if selection else tasks.task_ids():
+        if uses[task_id] != "held out":
+            by_scenario[tasks.scenario(task_id)].append(task_id)
+    validation = {name for name, task_ids in by_scenario.items() if uses[task_ids[0]] == "validation"}
+    division = divide(by_scenario, validation, played, sources)
+    return (
+        spread(division.choosing, by_scenario, None if selection else MOST_CHOOSING_TASKS),
+        spread(division.confirming, by_scenario, None if selection else MOST_CONFIRMING_TASKS),
     )
-    if not found:
-        raise BadInput("a lesson is tried on other scenarios than it came from, and there are none. Give --tasks.")
-    return sorted(sorted(found, key=digest)[:_MOST_TASKS])
 
 
 def _opening(setup: ActorSetup, task_id: str) -> Trajectory:
@@ -153,9 +158,9 @@ def _opening(setup: ActorSetup, task_id: str) -> Trajectory:
     )
 
 
-def _triable(candidate: Candidate, openings: Sequence[Trajectory]) -> Candidate:
-    """A lesson whose kind of task is not among these is tried as a standing one."""
-    if any(candidate.lesson.applies_to(own.instruction) for own in openings):
+def _triable(candidate: Candidate, choosing: Sequence[Trajectory], confirming: Sequence[Trajectory]) -> Candidate:
+    """A draft whose kind of task is too rare among these is tried as a standing lesson."""
+    if can_pass(candidate.lesson, choosing, confirming):
         return candidate
     return replace(candidate, lesson=Lesson(text=candidate.lesson.text))
 

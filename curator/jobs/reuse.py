@@ -17,20 +17,21 @@ from curator.curators.plugins import OWN
 from curator.jobs.job import Job
 from curator.jobs.resolver import record_of, resolve, run_engine
 from curator.jobs.worlds import STARTER, find_tasks
-from curator.repair.proven import Admission, Sieve, describe_left_out
+from curator.repair.proven import HELD_OUT, Admission, Sieve, describe_left_out
 from curator.training.datasets import Continuation, Kind, Origin, continuations, trl_rows
+from curator.training.held_out import untrainable
 from curator.training.label_files import Labels, find_labels
 from curator.training.recipes import DistilConfig, DpoConfig, GrpoConfig, SftConfig
 from curator.training.run_labels import labels_of_run
 from replay.episode import Start
-from replay.errors import BadInput
+from replay.errors import BadInput, Fatal
 from replay.protocols import TaskSet
 from replay.settings.layers import Layers, Source
 from replay.settings.loader import read_toml
 from replay.settings.schema import ActorSettings, PlaySettings
 from replay.store.output_folder import write_output
 from replay.store.run import HEADER, Run, read_run
-from replay.worlds.selection import held_out_tasks
+from replay.worlds.splits import TRAINED_ON
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +45,15 @@ def sieve_of(run: Run, chosen: Layers, admission: Admission) -> tuple[Sieve, Tas
     if not run.header.actors:
         raise BadInput(f"nothing has been replayed in {run.folder}. Repair it first: curator repair {run.folder}")
     tasks = find_tasks(run_engine(run, chosen))
-    return Sieve(run, held_out_tasks(tasks.splits()), admission), tasks
+    return Sieve(run, () if admission.held_out else untrainable(run, tasks), admission), tasks
 
 
 def nothing_to_learn(runs: Sequence[Run], what: str, left_out: Counter[str]) -> BadInput:
     advice = describe_left_out(left_out) or f" See what replay found with: curator report {runs[0].folder}"
     if not any(len(run.rows) for run in runs):
         advice = describe_left_out(left_out) or f" Repair it first: curator repair {runs[0].folder}"
+    if HELD_OUT in left_out:
+        advice += f" {TRAINED_ON}"
     return BadInput(f"{', '.join(str(run.folder) for run in runs)} holds no {what}.{advice}")
 
 
@@ -157,11 +160,42 @@ def labels_for(config: SftConfig | DpoConfig | GrpoConfig) -> Labels:
             sieve, tasks = sieve_of(run, chosen, Admission(held_out=config.include_held_out))
             labels = labels_of_run(sieve, tasks.scenario)
             if not labels.manifests[folder].tasks and sieve.left_out:
-                raise BadInput(f"{folder} has only Dev or test tasks. To learn from those, set include_held_out=true.")
+                raise _only_held_out(folder)
             if sieve.left_out:
                 log.info(
                     "%s:%s", folder, describe_left_out(sieve.left_out).replace("--include-held-out", "include_held_out")
                 )
             return labels
 
-    return find_labels(config.labels, derive)
+    labels = find_labels(config.labels, derive)
+    for folder in () if config.include_held_out else labels.manifests.keys() - labels.derived.keys():
+        labels = _without_held_out(labels, folder, chosen)
+    return labels
+
+
+def _without_held_out(labels: Labels, folder: Path, chosen: Layers) -> Labels:
+    """A task may have been moved to another split since it was labelled, and earlier releases labelled any task."""
+    with ExitStack() as stack:
+        try:
+            run = stack.enter_context(read_run(folder))
+            tasks = find_tasks(run_engine(run, chosen)) if run.header.actors else None
+        except (BadInput, Fatal):
+            tasks = None
+        if tasks is None:  # SFT and DPO need no world, so labels may be taken to a machine that lacks it.
+            log.warning("The world of %s is not here, so its splits are taken to be as they were.", folder)
+            return labels
+        labelled = labels.manifests[folder].tasks
+        held = untrainable(run, tasks).intersection(labelled)
+    if not held:
+        return labels
+    if len(held) == len(labelled):
+        raise _only_held_out(folder)
+    log.info("%s: Left out: %d task(s) that are held out, or are for validation.", folder, len(held))
+    return labels.without(folder, held, set(map(tasks.scenario, held)))
+
+
+def _only_held_out(folder: Path) -> BadInput:
+    return BadInput(
+        f"{folder} has only Dev, validation or other held-out tasks. {TRAINED_ON} "
+        "To learn from these all the same, set include_held_out=true."
+    )

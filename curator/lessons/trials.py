@@ -3,11 +3,13 @@
 A lesson joins the task as a hint at step 0 would. So a trial is a branch from there, which a run stores and shares.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Literal
 
-import scipy  # Its submodules load on first use.
+import numpy as np
 
 from curator.evaluation.intervals import Interval, mean_interval
 from curator.evaluation.metrics import Metric
@@ -19,9 +21,15 @@ from replay.episode import derive_seed
 from replay.progress import Progress
 from replay.records import Branch, Trajectory, Value, scenario_of
 
-SCREENING, CONFIRMING = 0.2, 0.1
-"""The most that the sign test's p may be in each round. A lesson that does nothing passes both once in 50 at most."""
+CHOOSING = 0.2
+CONFIRMING = 0.05
+"""The most that p may be in each round."""
+FEWEST_CHOOSING = 3
+FEWEST_CONFIRMING = 5
+"""With n scenarios, p is at least 2 ** -n. So with fewer than these, no lesson could pass."""
 _GAIN = Metric("gain", "gain", -1, 1)
+
+Status = Literal["kept", "no gain", "adds nothing", "not confirmed", "not tried"]
 
 
 class Gain(Value):
@@ -33,63 +41,107 @@ class Gain(Value):
     pairs: int
     won: int
     lost: int
-
-    @property
-    def chance(self) -> float:
-        """That a lesson which does nothing wins this many of the pairs that differ."""
-        return float(scipy.stats.binom.sf(self.won - 1, self.won + self.lost, 0.5))
+    scenarios: int
+    chance: float
+    """That a lesson which does nothing gains this much over these scenarios."""
 
 
 class Outcome(Value):
     text: str
     when: list[str]
     hints: int
-    status: Literal["kept", "no gain", "adds nothing", "not tried"]
+    status: Status
     alone: Gain | None = None
-    """Against no lesson."""
+    """On the choosing scenarios, against no lesson."""
     added: Gain | None = None
-    """On fresh seeds, on top of the lessons that were kept before it."""
+    """On the confirming scenarios, on top of the lessons that were kept before it."""
+
+
+def chance_of(gains: Sequence[int]) -> float:
+    """The exact one-sided p of a sign-flip test, given each scenario's wins less its losses."""
+    chances = np.ones(1)  # Of each total of the gains that are positive, if a coin gives each its sign.
+    for size in map(abs, gains):
+        chances = (np.pad(chances, (0, size)) + np.pad(chances, (size, 0))) / 2
+    return float(chances[sum(gain for gain in gains if gain > 0) :].sum())
+
+
+def reach(lesson: Lesson, openings: Sequence[Trajectory]) -> int:
+    """How many scenarios it applies to."""
+    return len({scenario_of(t.task_id, t.scenario) for t in openings if lesson.applies_to(t.instruction)})
+
+
+def can_pass(lesson: Lesson, choosing: Sequence[Trajectory], confirming: Sequence[Trajectory]) -> bool:
+    return reach(lesson, choosing) >= FEWEST_CHOOSING and reach(lesson, confirming) >= FEWEST_CONFIRMING
 
 
 @dataclass
 class Trials:
-    """`openings` are trajectories with no steps, one for each task to try lessons on."""
+    """`choosing` and `confirming` are trajectories with no steps, one for each task. They share no scenario."""
 
     replayer: Replayer
-    openings: Sequence[Trajectory]
+    choosing: Sequence[Trajectory]
+    confirming: Sequence[Trajectory]
     episodes: int
     progress: Progress
     faults: dict[tuple[str, int, str | None], str] = field(default_factory=dict)
 
-    async def choose(self, candidates: Sequence[Candidate]) -> list[Outcome]:
-        """Each is tried alone. Then, from the clearest gain down, each must add to those that are kept so far."""
-        advance, alone = self.progress.stage("Trying lessons", len(candidates)), []
-        for candidate in candidates:
-            alone.append((candidate, await self.gain([], [candidate.lesson], "screening")))
-            advance(1)
-        alone.sort(key=lambda pair: (pair[1].chance, -pair[1].gain) if pair[1] else (2, 0))
-        advance, kept, outcomes = self.progress.stage("Confirming", len(alone)), list[Lesson](), []
-        for candidate, first in alone:
-            lesson, second = candidate.lesson, None
-            status: Literal["kept", "no gain", "adds nothing", "not tried"] = "no gain" if first else "not tried"
-            if first and first.chance <= SCREENING:
-                second = await self.gain(kept, [*kept, lesson], "confirming")
-                status = "kept" if second and second.chance <= CONFIRMING else "adds nothing"
-                kept += [lesson] * (status == "kept")
-            outcomes.append(
-                Outcome(
-                    text=lesson.text, when=lesson.when, hints=candidate.hints, status=status, alone=first, added=second
-                )
-            )
+    async def decide(self, candidates: Sequence[Candidate]) -> list[Outcome]:
+        """The chosen lessons are confirmed in their order, and the first that fails ends it.
+
+        A useless lesson is then kept only if the first useless one passes. So `CONFIRMING` bounds the chance of
+        keeping any, however many candidates there are.
+        """
+        outcomes = await self._choose(candidates)
+        chosen = [place for place, outcome in enumerate(outcomes) if outcome.status == "not confirmed"]
+        advance = self.progress.stage("Confirming", len(chosen))
+        kept: list[Lesson] = []
+        for place in chosen:
+            lesson = Lesson(text=outcomes[place].text, when=outcomes[place].when)
+            added = await self.gain(self.confirming, kept, [*kept, lesson])
+            confirmed = added is not None and added.chance <= CONFIRMING
+            status = "kept" if confirmed else "not confirmed"
+            outcomes[place] = outcomes[place].model_copy(update={"added": added, "status": status})
+            if not confirmed:
+                advance(len(chosen) - len(kept))
+                break
+            kept.append(lesson)
             advance(1)
         return outcomes
 
-    async def gain(self, before: Sequence[Lesson], after: Sequence[Lesson], purpose: str) -> Gain | None:
+    async def _choose(self, candidates: Sequence[Candidate]) -> list[Outcome]:
+        """Each is tried alone. Then, from the clearest gain down, each must add to those that are chosen so far."""
+        advance = self.progress.stage("Trying lessons", len(candidates))
+        tried: list[tuple[Candidate, Gain | None]] = []
+        for candidate in candidates:
+            triable = can_pass(candidate.lesson, self.choosing, self.confirming)
+            tried.append((candidate, await self.gain(self.choosing, [], [candidate.lesson]) if triable else None))
+            advance(1)
+        tried.sort(key=lambda pair: (pair[1].chance, -pair[1].gain) if pair[1] else (2, 0))
+        chosen: list[Lesson] = []
+        outcomes = []
+        for candidate, alone in tried:
+            lesson = candidate.lesson
+            status: Status = "no gain" if alone else "not tried"
+            if alone and alone.chance <= CHOOSING:
+                on_top = await self.gain(self.choosing, chosen, [*chosen, lesson]) if chosen else alone
+                status = "not confirmed" if on_top and on_top.chance <= CHOOSING else "adds nothing"
+            if status == "not confirmed":
+                chosen.append(lesson)
+            outcomes.append(
+                Outcome(text=lesson.text, when=lesson.when, hints=candidate.hints, status=status, alone=alone)
+            )
+        return outcomes
+
+    async def gain(
+        self, openings: Sequence[Trajectory], before: Sequence[Lesson], after: Sequence[Lesson]
+    ) -> Gain | None:
         """On the tasks that get other advice from `after` than from `before`. None if no pair was judged."""
-        settings, changes = self.replayer.settings, list[tuple[Trajectory, int]]()
-        seeds = [derive_seed("lessons", purpose, settings.seed, number) for number in range(self.episodes)]
+        settings = self.replayer.settings
+        changes: list[tuple[Trajectory, int]] = []
 
         async def play(opening: Trajectory) -> None:
+            # Seeds that tasks shared could make their luck alike, and the test takes scenarios as independent.
+            seeds = [derive_seed("lessons", opening.task_id, settings.seed, n) for n in range(self.episodes)]
             sides = [advice_for(lessons, opening.instruction) for lessons in (before, after)]
             if sides[0] != sides[1]:
                 played = await together(self._branch(opening, seed, side) for seed in seeds for side in sides)
@@ -97,21 +149,30 @@ class Trials:
                     if old.verdict and new.verdict:
                         changes.append((opening, new.verdict.passed - old.verdict.passed))
 
-        await for_each(self.openings, play, max(1, settings.concurrency // self.episodes))
-        if not changes:
-            return None
-        values = [change for _, change in changes]
-        return Gain(
-            gain=sum(values) / len(values),
-            interval=mean_interval([(scenario_of(t.task_id, t.scenario), change) for t, change in changes], _GAIN),
-            tasks=len({opening.task_id for opening, _ in changes}),
-            pairs=len(values),
-            won=values.count(1),
-            lost=values.count(-1),
-        )
+        await for_each(openings, play, max(1, settings.concurrency // self.episodes))
+        return _gain_of(changes) if changes else None
 
     async def _branch(self, opening: Trajectory, seed: int, advice: str | None) -> Branch:
         branch = await self.replayer.branch(opening, 0, seed, advice)
         if branch.fault:
             self.faults[opening.id, seed, advice] = branch.fault
         return branch
+
+
+def _gain_of(changes: Sequence[tuple[Trajectory, int]]) -> Gain:
+    """The episodes of a scenario are alike, and may be one episode repeated. So the test gets one value from each."""
+    named = [(scenario_of(opening.task_id, opening.scenario), change) for opening, change in changes]
+    by_scenario = defaultdict[str, list[int]](list)
+    for scenario, change in sorted(named):
+        by_scenario[scenario].append(change)
+    values = [change for _, change in changes]
+    return Gain(
+        gain=fmean(values),
+        interval=mean_interval(named, _GAIN),
+        tasks=len({opening.task_id for opening, _ in changes}),
+        pairs=len(values),
+        won=values.count(1),
+        lost=values.count(-1),
+        scenarios=len(by_scenario),
+        chance=chance_of([sum(scenario_changes) for scenario_changes in by_scenario.values()]),
+    )

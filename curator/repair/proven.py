@@ -8,9 +8,9 @@ from replay.branching.utility import exceeds, utility
 from replay.errors import BadInput
 from replay.records import Branch, Repair, Row, Trajectory
 from replay.store.run import Run
-from replay.worlds.selection import is_held_out
 
-LEAK, HELD_OUT = "leak the answer (--include-leaks)", "are on Dev or test tasks (--include-held-out)"
+LEAK = "leak the answer (--include-leaks)"
+HELD_OUT = "are on Dev, validation or other held-out tasks (--include-held-out)"
 NO_BASE = "were labelled without BASE branches"
 
 
@@ -42,7 +42,7 @@ def is_proven(row: Row) -> bool:
 
 @dataclass
 class Sieve:
-    """Reads one run, and counts what it leaves out by the reason. `held_out` are the world's Dev and test tasks."""
+    """Reads one run, and counts what it leaves out by the reason. `held_out` are the tasks not to learn from."""
 
     run: Run
     held_out: Collection[str]
@@ -50,9 +50,7 @@ class Sieve:
     left_out: Counter[str] = field(default_factory=Counter)
 
     def admits(self, trajectory: Trajectory) -> bool:
-        origin = trajectory.origin
-        held = trajectory.task_id in self.held_out or is_held_out(origin.split if origin else None)
-        return self.admission.held_out or not held
+        return self.admission.held_out or trajectory.task_id not in self.held_out
 
     def proven(self) -> Iterator[Proven]:
         """In the order of their trajectories. A repair that several systems gave comes once."""
@@ -92,4 +90,4 @@ class Sieve:
 
 def describe_left_out(left_out: Counter[str]) -> str:
     """Such as " Left out: 3 that leak the answer.", or nothing."""
-    return f" Left out: {', '.join(f'{count} that {why}' for why, count in left_out.items())}." * bool(left_out)
+    return f" Left out: {', '.join(f'{count} that {why}' for why, count in left_out.items())}." if left_out else ""

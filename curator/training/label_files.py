@@ -1,7 +1,7 @@
 """The files that `curator label` writes and the trainers read."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -66,7 +66,7 @@ class Labels:
 
     manifests: dict[Path, Manifest]
     derived: Mapping[Path, Mapping[str, Sequence[Any]]] = field(default_factory=dict)
-    """For a repaired run, which has no files of labels: what those would hold."""
+    """The labels of a repaired run, which has no files of them, or of a folder that is used in part."""
 
     def curator(self, settings: CuratorSettings) -> Layers:
         """The settings of a curator that is trained on these, with the prompts that suit their world."""
@@ -94,6 +94,21 @@ class Labels:
 
     def preferences(self) -> list[Preference]:
         return self._read(PREFERENCES, Preference)
+
+    def without(self, folder: Path, task_ids: Collection[str], scenarios: Collection[str]) -> "Labels":
+        """These labels, less what `folder` has of those tasks."""
+        manifest = self.manifests[folder]
+        alone = Labels({folder: manifest})
+        found: dict[str, Sequence[Example]] = {
+            EXAMPLES: alone.examples(),
+            PREFERENCES: alone.preferences() if manifest.pairs else [],
+        }
+        kept = {name: [label for label in found[name] if label.task_id not in task_ids] for name in found}
+        smaller = {
+            "tasks": [task_id for task_id in manifest.tasks if task_id not in task_ids],
+            "scenarios": [name for name in manifest.scenarios if name not in scenarios],
+        }
+        return Labels(self.manifests | {folder: manifest.model_copy(update=smaller)}, {**self.derived, folder: kept})
 
     def _read(self, name: str, schema: type[E]) -> list[E]:
         found: list[E] = []

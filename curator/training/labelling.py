@@ -12,6 +12,7 @@ from actor_rl.gpu_layout import Node
 from curator.curators.protocol import Curator, NamedCurator
 from curator.repair.rows import System, draw_name, failed_ids, proposal_row, propose_all, stored_proposals
 from curator.training.label_files import EXAMPLES, MANIFEST, PREFERENCES, TEACHER, Manifest
+from curator.training.recipes import HELD_OUT
 from curator.training.rewards import MEANINGFUL
 from curator.training.scoring import Baseline, EarlyStop, RepairScorer, Trial
 from curator.training.sorting import Sorted, Sorter
@@ -35,6 +36,7 @@ TEACHER_TEMPERATURE = 1.0
 class LabelConfig(PlaySettings):
     out: str = Field(description="The folder for the labels. Labels that it already has are added to.")
     tasks: str = Field(description="The training tasks to play: splits, ids or a file.")
+    include_held_out: bool = Field(default=False, description=HELD_OUT)
     episodes: int = Field(default=1, gt=0, description="How many times each task is played.")
     teacher: NamedCurator = Field(
         description="The model that proposes repairs: a name, or a table of curator settings."

@@ -15,13 +15,13 @@ from replay.settings.loader import Config, Settings
 from replay.settings.schema import ActorSettings, PlaySettings
 
 _LABELS = "One or more folders that `curator label` wrote, or runs that have been repaired."
-_HELD_OUT = "Also learn from a run's Dev and test tasks."
+HELD_OUT = "Also learn from tasks that are held out, or are for validation."
 
 
 class Offline(Config):
     out: str = Field(description="The output folder. Running again continues it.")
     labels: str | list[str] = Field(description=_LABELS)
-    include_held_out: bool = Field(default=False, description=_HELD_OUT)
+    include_held_out: bool = Field(default=False, description=HELD_OUT)
     system: str = Field(default="", description="The name that the curator's rows go under.")
     seed: int = Field(default=42, ge=0, lt=2**32, description="The seed that all randomness is derived from.")
     curator: CuratorSettings = Field(description="The model or adapter that training starts from.")
@@ -97,7 +97,7 @@ class GrpoConfig(PlaySettings):
 
     out: str = Field(description="The output folder. Running again continues it.")
     labels: str | list[str] = Field(description=_LABELS)
-    include_held_out: bool = Field(default=False, description=_HELD_OUT)
+    include_held_out: bool = Field(default=False, description=HELD_OUT)
     system: str = Field(default="GRPO", description="The name that the curator's rows go under.")
     seed: int = Field(default=42, ge=0, lt=2**63, description="The seed that all randomness is derived from.")
     curator: CuratorSettings = Field(description="The model or adapter that training starts from.")
@@ -118,6 +118,7 @@ class GuideSettings(Guidance):
 
 
 class ActorConfig(CanopyConfig):
+    include_held_out: bool = Field(default=False, description=HELD_OUT)
     guide: GuideSettings | None = Field(
         default=None, description="With this table, a curator repairs the groups in which every episode failed."
     )

@@ -9,17 +9,6 @@ from pathlib import Path
 from replay.errors import BadInput
 from replay.files import expand, read_text
 
-_HELD_OUT = re.compile(r"\s*(dev|development|test)([-_ .].*|\d*)", re.IGNORECASE)
-
-
-def is_held_out(split: str | None) -> bool:
-    """Whether a split is for final figures, as `dev`, `Test` and `test_normal` are. Nothing is learned from those."""
-    return bool(split and "/" not in split and _HELD_OUT.fullmatch(split))
-
-
-def held_out_tasks(splits: Mapping[str, Sequence[str]]) -> set[str]:
-    return {task_id for name, members in splits.items() if is_held_out(name) for task_id in members}
-
 
 def select_tasks(
     selection: str, known: Collection[str], splits: Mapping[str, Sequence[str] | Path], where: str
