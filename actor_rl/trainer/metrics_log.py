@@ -9,6 +9,7 @@ import orjson
 
 from replay.errors import BadInput
 from replay.files import write_atomically
+from replay.store.output_folder import write_view
 
 METRICS, CURVES = "metrics.jsonl", "curves.png"
 Metrics = dict[str, Any]
@@ -37,7 +38,7 @@ class MetricsLog:
     def draw(self) -> None:
         from actor_rl.trainer.curves import draw_curves
 
-        write_atomically(self._folder / CURVES, [draw_curves({"": self.lines})])
+        write_view(self._folder / CURVES, [draw_curves({"": self.lines})], keep_older=True)
 
 
 def check_trackers(names: Sequence[str]) -> None:

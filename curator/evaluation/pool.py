@@ -67,6 +67,8 @@ def freeze(folders: Sequence[Path], out: Path) -> PoolHeader:
             raise BadInput(
                 f"{out} is already a pool of other trajectories, and a pool never changes. Choose a new folder."
             )
+        if (out / TRAJECTORIES).exists():
+            return read_pool(out).header  # It refuses a pool that was edited, which therefore stays as it is.
         write_record(out / HEADER, header)
         write_records(out / TRAJECTORIES, (sources[name].find(name) for name in sorted(sources)))
         return header

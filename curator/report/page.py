@@ -21,8 +21,8 @@ from curator.report.page_data import brief, chunk, index_entry
 from curator.report.plots import CurvePlot, Histogram, IntervalPlot, curve_plot, interval_plot, position_histogram
 from curator.report.tables import DIFFERENCES, MEANINGS, METHOD, text_tables
 from curator.report.tradeoffs import coverage_table, worth_table
-from replay.files import write_atomically
 from replay.records import Row
+from replay.store.output_folder import write_view
 from replay.store.run import Run
 
 _PARTS = Path(__file__).with_name("page_parts")
@@ -67,8 +67,14 @@ def write_page(run: Run, summary: Summary, findings: Findings | None = None) -> 
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    write_atomically(run.folder / "report.html", (piece.encode() for piece in pieces))
-    return run.folder / "report.html"
+    page = run.folder / "report.html"
+    return write_view(page, (piece.encode() for piece in pieces), keep_older=_is_a_report(page))
+
+
+def _is_a_report(path: Path) -> bool:
+    """Whether it begins and ends as our pages do. Earlier releases left no receipt for theirs."""
+    page = path.read_bytes() if path.is_file() else b""
+    return b": canopy-curator report</title>" in page[:2000] and page.rstrip().endswith(b"</html>")
 
 
 def _plots(summary: Summary, findings: Findings) -> Iterator[IntervalPlot]:
