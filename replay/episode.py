@@ -8,7 +8,7 @@ from replay.actions.formats import action_format, action_of, with_outcome
 from replay.errors import PROMPT_TOO_LONG, Fault
 from replay.files import digest
 from replay.protocols import Actor, Reply, Request, Task, World
-from replay.records import Ending, Episode, Message, Step, Tool
+from replay.records import Ending, Episode, Message, Step, Tool, masked
 from replay.settings.schema import ActorSettings
 
 
@@ -50,7 +50,7 @@ async def play(
             break
         step = actions.step(request, reply, turn)
         outcome = await world.execute(action_of(step))
-        steps.append(with_outcome(step, outcome))
+        steps.append(masked(with_outcome(step, outcome)))
         if on_step:
             on_step(steps[-1], reply)
         if ending := outcome.ending:

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -15,15 +15,20 @@ from pydantic import (
 )
 
 from replay.limits import MAX_SEEDS, MAX_STEPS
+from replay.secrets import mask, mask_within
 
 Ending = Literal["completed", "turns", "tokens", "context", "deadline", "memory", "crash"]
 """Why an episode stopped. The first four are judged as the world stands; the last three are the actor's fail."""
 Fidelity = Literal["exact", "approximate", "not replayable"]
 """Whether a branch of an imported trajectory continues the very conversation that its agent had."""
+HintPlace = Literal["user", "result"]
+"""Whether a hint is in a user message, or at the end of a tool's result."""
 Tool = dict[str, JsonValue]
 """A tool's schema, in OpenAI's shape: {"type": "function", "function": {"name", "description", "parameters"}}."""
 FAILURE = "Execution failed."
 """How a world that runs code begins the output of a failed step."""
+_NAMES = {"id", "task_id", "trajectory_id", "scenario", "actor", "system", "identity"}
+M = TypeVar("M", bound=BaseModel)
 
 
 class Value(BaseModel):
@@ -41,6 +46,15 @@ class Record(Value):
 def _sparse(default: Any, description: str) -> Any:
     """A field that is stored only when it is set. Records of agents that write code so keep their bytes and hashes."""
     return Field(default=default, description=description, exclude_if=lambda value: value == default)
+
+
+def masked(record: M, line: str | None = None) -> M:
+    """With no secret in its text. The names by which records find each other stay. `line` is its JSON, if at hand."""
+    line = line or record.model_dump_json()
+    if mask(line) == line:
+        return record
+    fields = record.model_dump(mode="json")
+    return record.model_validate(mask_within(fields) | {name: fields[name] for name in _NAMES & fields.keys()})
 
 
 def html_table(title: str, lines: Iterable[tuple[str, object]]) -> str:
@@ -241,6 +255,8 @@ class Branch(Episode):
     seed: int
     hint: str | None
     drift: list[int] = Field(default=[], description="prefix steps whose output differed harmlessly from the record")
+    hint_place: HintPlace | None = _sparse(None, "where the hint stood")
+    set_aside: bool = _sparse(False, "whether rows now use the branch that had the same hint in the other place")
 
 
 class Check(Record):
@@ -397,6 +413,7 @@ class Row(Record):
     )
     recipe: str | None = _sparse(None, "the name that systems share if they differ only in their training seed")
     confidence: float | None = _sparse(None, "the curator's, if it may abstain")
+    digests: list[tuple[str, str]] = _sparse([], "for each pair, of what HINT and BASE did. Equal ones are repeats")
 
     @property
     def replays(self) -> int:

@@ -15,13 +15,17 @@ _NAMED = "CANOPY_CURATOR_SECRETS"
 """More variables to mask, by name and with commas between. In the environment, it reaches workers too."""
 _SECRET_WORD = re.compile(
     r"(?!monkey|turkey|hotkey)[a-z]*keys?|[a-z]*(token|secret|password|passwd|passphrase|credential)s?"
-    r"|pass|pwd|pat|auth|authorization|bearer|jwt|creds"
+    r"|pass|pwd|pat|auth|authorization|bearer|jwt|creds|cookie"
 )
 _ABOUT_A_SECRET = re.compile(
-    r".*_(file|path|dir|folder|sock|url|uri|endpoint|host|name|user|username|env|type|mode|method|provider|header)"
-    r"|pwd|git_config_key"
+    r".*_(file|path|dir|folder|sock|url|uri|endpoint|host|name|user|username|env|type|mode|method|provider)"
+    r"|pwd|git_config_key|(.*_)?cache_key"
 )
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+_SURELY_SECRET = re.compile("api.?key|authorization|password|secret", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://(?:[^/\s:@]*:([^/\s]+)|(\w{20,}))@")
+_ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)=([^&,;\s]+)")
+_COMMON_START = re.compile(r"eyJ|http|-----|[\[{]")
+"""All JSON web tokens begin alike, AppWorld's too, and so do URLs, PEM files and JSON documents."""
 _given: set[str] = set()
 
 
@@ -39,9 +43,27 @@ def guard_variable(name: str) -> str:
     return name
 
 
-def guard_value(value: str) -> None:
-    """From now on this process masks `value`, which no variable holds."""
-    _given.add(value)
+def without_secrets(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a request, less those that hold a key. From now on this process masks what was left out."""
+    kept = {}
+    for name, value in fields.items():
+        if isinstance(value, dict) and value:
+            if inner := without_secrets(value):
+                kept[name] = inner
+        elif _is_key(name, value):
+            _given.update(_parts(value))
+        elif isinstance(value, str) and (inside := set(_inside(value))):
+            _given.update(inside)
+        elif mask_within(value) == value:
+            kept[name] = value
+    return kept
+
+
+def _is_key(name: str, value: object) -> bool:
+    """A `stop_token` is none."""
+    if not (value and isinstance(value, str) and looks_secret(name)):
+        return False
+    return bool(_SURELY_SECRET.search(name)) or (len(value) >= SHORTEST and not value.startswith("<"))
 
 
 def mask(text: str) -> str:
@@ -74,7 +96,7 @@ def _masked(text: str, spellings: tuple[str, ...]) -> str:
 
 
 def _spans(text: str, secret: str) -> Iterator[tuple[int, int]]:
-    for start in _places(text, secret[:SHORTEST]):
+    for start in _places(text, secret if _COMMON_START.match(secret) else secret[:SHORTEST]):
         yield start, start + len(os.path.commonprefix([text[start : start + len(secret)], secret]))
     for start in _places(text, secret[-SHORTEST:]):
         end = start + SHORTEST
@@ -98,10 +120,22 @@ def _spellings_in(environment: tuple[tuple[str, str], ...], given: frozenset[str
     for name, value in environment:
         is_path = value.startswith(("/", "~", ".")) and os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111
         if (name in named or looks_secret(name)) and name != _NAMED and not is_path:
-            # A value may be a list of keys, or a key after "Bearer".
-            values |= {value.strip(), *re.split(r"[\s,;]+", value)}
-        values |= {form for password in _URL_PASSWORD.findall(value) for form in (password, unquote(password))}
+            values |= _parts(value)
+        values.update(_inside(value))
     return tuple({form for value in values if len(value) >= SHORTEST for form in _escaped(value)})
+
+
+def _parts(value: str) -> set[str]:
+    """A value may be a list of keys, or a key after "Bearer"."""
+    return {value.strip(), *re.split(r"[\s,;]+", value)}
+
+
+def _inside(value: str) -> Iterator[str]:
+    """The password of a URL, and the keys in a query or a connection string."""
+    found = ["".join(groups) for groups in _URL_PASSWORD.findall(value)]
+    found += [given for name, given in _ASSIGNMENT.findall(value) if looks_secret(name)]
+    for secret in found:
+        yield from (secret, unquote(secret))
 
 
 def _escaped(value: str) -> Iterator[str]:

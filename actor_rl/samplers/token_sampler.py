@@ -11,6 +11,7 @@ from actor_rl.busy import Busy
 from actor_rl.samplers.chat_format import ChatFormat
 from replay.actions.text_calls import with_calls_read
 from replay.protocols import Reply, Request
+from replay.secrets import mask
 from replay.settings.schema import ActorSettings, ModelSettings
 
 
@@ -46,8 +47,12 @@ class TokenSampler(ABC):
         self._format = ChatFormat(tokenizer, settings.thinking, verbatim=verbatim)
         self.busy = Busy()
 
+    def render(self, request: Request) -> str:
+        """The text that the model reads."""
+        return mask(self._format.render(request.messages, request.tools))
+
     async def reply(self, request: Request) -> Reply | None:
-        text = self._format.render(request.messages, request.tools)
+        text = self.render(request)
         prompt, cache = self._continue(text, request.previous.cache if request.previous else None)
         room = min(request.max_tokens, self._context - len(prompt))
         if room <= 0:

@@ -72,6 +72,7 @@ def import_logs(
             for s in result.skipped
         ]
         fields = {"run": str(out), "added": result.added, "known": result.known, **counts}
+        fields["reused"] = {"trajectories": result.reused}
         print_json(fields | {"reasons": result.reasons, "agents": agents, "skipped": left, "dropped_fields": dropped})
         return
     _print_counts(result, out)

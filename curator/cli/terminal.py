@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from replay.progress import Progress
+from replay.secrets import mask
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PLAIN_INTERVAL_SECONDS = 15
@@ -23,6 +24,7 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 def plain(text: str, style: str = "") -> Text:
     """Escape sequences are shown, not obeyed."""
+    text = mask(text)
     visible = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
     return Text(visible, style=style)
 
@@ -36,7 +38,7 @@ def note(text: str, style: str = "") -> None:
 
 
 def print_json(value: object) -> None:
-    sys.stdout.write(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode() + "\n")
+    sys.stdout.write(mask(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()) + "\n")
 
 
 class LogHandler(logging.Handler):

@@ -14,6 +14,7 @@ from replay.branching.utility import SEEDS
 from replay.errors import BadInput
 from replay.files import portable_path
 from replay.settings.engines import AnyEngineSettings, AppWorldSettings, EngineSettings
+from replay.settings.keys import Key
 from replay.settings.layers import Layers, Source
 from replay.settings.loader import Config, Table
 from replay.settings.schema import ActorSettings, PlaySettings, Seeds
@@ -46,6 +47,8 @@ def resolve(schema: type[S], layers: Layers, tasks: str = "") -> S:
         find_tasks(engine)  # A world that cannot be found is the first thing to mend.
         place = engine.root or engine.world
         raise BadInput(f"the tasks in {place} have no default actor. Give --actor, with --actor-url for a server.")
+    if server := settings.actor.url or settings.actor.vllm:
+        Key(settings.actor.api_key_env, server)  # A key that has no host yet is the actor's, whoever is asked first.
     return settings.model_copy(update={"engine": engine, "actor": portable(settings.actor)})
 
 

@@ -7,11 +7,14 @@ from replay.actions.code import cut_after_code
 from replay.actions.thinking import strip_thinking
 from replay.actions.tool_calls import as_tool_call
 from replay.protocols import Task
-from replay.records import Message, Step, Trajectory
+from replay.records import HintPlace, Message, Step, Trajectory
+from replay.secrets import mask
 from replay.settings.prompts import Prompt
-from replay.settings.schema import OUTPUT, ActorSettings, HintPlace
+from replay.settings.schema import OUTPUT, ActorSettings
 
 _SAID_NOTHING = "(no reply)"
+_GUIDANCE = "Guidance: "
+_RESULT_TAGS = ("<tool_response>", "</tool_response>")
 
 
 def shorten(text: str, chars: int) -> str:
@@ -20,8 +23,8 @@ def shorten(text: str, chars: int) -> str:
 
 
 def opening(prompt: Prompt, task: Task) -> list[Message]:
-    asked = Message(role="user", content=prompt.render(**{**task.details, "instruction": task.instruction}))
-    return [Message(role="system", content=task.system), asked] if task.system else [asked]
+    asked = Message(role="user", content=mask(prompt.render(**{**task.details, "instruction": task.instruction})))
+    return [Message(role="system", content=mask(task.system)), asked] if task.system else [asked]
 
 
 def exchange(step: Step, actor: ActorSettings) -> list[Message]:
@@ -75,9 +78,25 @@ def seen_at(trajectory: Trajectory, step_id: int, actor: ActorSettings) -> list[
 def with_hint(messages: Sequence[Message], hint: str, place: HintPlace = "user") -> list[Message]:
     """The hint joins the last user message, so that roles still alternate. After tool results, `place` decides."""
     *earlier, last = messages
-    if last.role == "user" or (last.role == "tool" and place == "result"):
-        return [*earlier, last.model_copy(update={"content": f"{last.content}\n\nGuidance: {hint}"})]
-    return [*messages, Message(role="user", content=f"Guidance: {hint}")]
+    hint = mask(hint)
+    within = place == "result" and is_result(last)
+    if last.role != "user" and not within:
+        return [*messages, Message(role="user", content=_GUIDANCE + hint)]
+    end = last.content.rindex(_RESULT_TAGS[1]) if within and last.role == "user" else len(last.content)
+    content = f"{last.content[:end]}\n\n{_GUIDANCE}{hint}{last.content[end:]}"
+    return [*earlier, last.model_copy(update={"content": content})]
+
+
+def is_result(message: Message) -> bool:
+    """Qwen's templates also take a user message for one, if it is all between their tags."""
+    text = message.content.strip()
+    tagged = text.startswith(_RESULT_TAGS[0]) and text.endswith(_RESULT_TAGS[1])
+    return message.role == "tool" or (message.role == "user" and tagged)
+
+
+def ends_in_hint_after_result(messages: Sequence[Message]) -> bool:
+    roles = [message.role for message in messages[-2:]]
+    return roles == ["tool", "user"] and messages[-1].content.startswith(_GUIDANCE)
 
 
 def as_openai(message: Message) -> dict[str, Any]:

@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from replay.actions.conversation import opening, seen_at, with_hint
-from replay.branching.fault_policy import EpisodeRunner, Quarantine
+from replay.branching.fault_policy import Checkpoint, EpisodeRunner, Quarantine
+from replay.branching.hint_place import place_for
 from replay.branching.lessons import read_lessons, with_lessons
 from replay.branching.scheduling import for_each, together
 from replay.branching.utility import SEEDS
+from replay.endpoints.dialects import HintRefused
 from replay.endpoints.token_budget import Meter
 from replay.episode import Start, derive_seed
 from replay.errors import BadInput, Fault, TaskFault
 from replay.files import digest
 from replay.progress import Progress
 from replay.protocols import Actor, Engine, Task
-from replay.records import Branch, Control, Pair, Repair, Trajectory
+from replay.records import Branch, Control, Episode, HintPlace, Pair, Repair, Row, Trajectory
+from replay.secrets import mask
 from replay.settings.prompts import Prompt
 from replay.settings.schema import ActorSettings, PlaySettings
 from replay.store.run import Run
@@ -52,7 +55,11 @@ def wrong_world(trajectory: Trajectory, task: Task) -> str | None:
 
 
 def branch_start(
-    trajectory: Trajectory, find_task: Callable[[str], Task], actor: ActorSettings, key: BranchKey
+    trajectory: Trajectory,
+    find_task: Callable[[str], Task],
+    actor: ActorSettings,
+    key: BranchKey,
+    place: HintPlace | None = None,
 ) -> Start:
     """What the actor sees first in a branch. Raises `TaskFault` if the trajectory cannot be replayed."""
     step_id, seed, hint = key
@@ -66,9 +73,10 @@ def branch_start(
     seen = seen_at(trajectory, step_id, actor)
     if trajectory.origin:  # One that was played here has its lessons in its opening prompt.
         seen = with_lessons(seen, read_lessons(actor.lessons).lessons, task.instruction)
-    messages = seen if hint is None else with_hint(seen, hint, actor.hint_place)
+    if hint is not None:
+        seen = with_hint(seen, hint, place or place_for(trajectory, step_id, actor) or "user")
     task = replace(task, tools=trajectory.tools or task.tools)
-    return Start(trajectory.id, seed, task, messages, trajectory.steps[:step_id])
+    return Start(trajectory.id, seed, task, seen, trajectory.steps[:step_id])
 
 
 def planned_ids(name: str, seed: int, task_ids: Sequence[str], episodes: int) -> list[tuple[str, str]]:
@@ -112,12 +120,14 @@ class Replayer:
     ) -> None:
         """`name` is the actor's entry in the run. A hint on a task in `no_hints` is refused."""
         self.engine, self.settings, self.run = engine, settings, run
-        self.name, self.identity = name, run.header.actors[name].identity
+        self.name, self.identity = name, run.bound(name).identity
+        self._actor = actor
         self._runner, self._no_hints = EpisodeRunner(engine, actor, settings, meter), no_hints
         self.meter = self._runner.meter
 
     async def collect(self, task_ids: Sequence[str], episodes: int, progress: Progress) -> list[str]:
         """Play each task `episodes` times. Returns the trajectories' ids."""
+        self.run.require_own_address(self.name)
         prompt = Prompt(self.settings.actor.prompt)
         advance = progress.stage("Playing tasks", len(task_ids) * episodes)
         wanted = planned_ids(self.name, self.settings.seed, task_ids, episodes)
@@ -127,6 +137,7 @@ class Replayer:
             if stored is None or stored.verdict is None:
                 with self._runner.watched(item[0], retry=stored is not None) as quarantine:
                     self.run.trajectories.put(await self._trajectory(*item, prompt, quarantine))
+            self.run.count("trajectories", item[1], reused=bool(stored and stored.verdict))
             advance(1)
 
         await for_each(wanted, collect_one, self.settings.concurrency)
@@ -144,33 +155,96 @@ class Replayer:
         """While this is held, branches from that step share its checkpoint, even if they are played one by one."""
         return self._runner.checkpoint(trajectory.id, trajectory.task_id, trajectory.steps[:step_id])
 
+    def reuses(self, row: Row, trajectory: Trajectory) -> bool:
+        """Whether a stored row is what playing it again would give. Its branches then count as reused."""
+        if not row.complete or row.identity != self.identity:
+            return False
+        pairs = branch_keys(row.repair, [pair.seed for pair in row.pairs], row.control) if row.repair else []
+        place = self._place(trajectory, row.repair.step_id) if row.repair else None
+        for hinted, _ in pairs if place else ():
+            if not self._fits(self.run.branch(self.identity, trajectory.id, *hinted), place):
+                return False
+        for key in (key for pair in pairs for key in pair):
+            self._count(trajectory, key, reused=True)
+        return True
+
     async def branch(self, trajectory: Trajectory, step_id: int, seed: int, hint: str | None) -> Branch:
         """Branches that are played at the same time share their checkpoint, and equal ones are played once."""
         if hint is not None and trajectory.task_id in self._no_hints:
             refuse_test_hints([trajectory.task_id])
-        identity = self.identity
+        key = step_id, seed, hint and mask(hint)
         async with self.checkpoint(trajectory, step_id) as checkpoint, checkpoint.playing[seed, hint]:
-            stored = self.run.branch(identity, trajectory.id, step_id, seed, hint)
-            if stored and stored.verdict:
-                return stored
-            with self._runner.watched(trajectory.task_id, retry=stored is not None) as quarantine:
-                try:
-                    start = branch_start(trajectory, self.engine.task, self.settings.actor, (step_id, seed, hint))
-                except Fault as fault:
-                    episode = quarantine(fault)
-                else:
-                    episode = await self._runner.play(checkpoint, start, quarantine)
-                branch = Branch(
-                    **dict(episode),
-                    trajectory_id=trajectory.id,
-                    identity=identity,
-                    step_id=step_id,
-                    seed=seed,
-                    hint=hint,
-                    drift=list(checkpoint.drift),
-                )
-                self.run.branches.put(branch)
-            return branch
+            place = None if hint is None else self._place(trajectory, step_id)
+            try:
+                return await self._branch(trajectory, checkpoint, key, place)
+            except HintRefused:
+                branch = await self._branch(trajectory, checkpoint, key, "result")
+                if branch.verdict and self.identity not in self.run.header.refusing:
+                    self.run.update(refusing=[*self.run.header.refusing, self.identity])
+                return branch
+
+    async def _branch(
+        self, trajectory: Trajectory, checkpoint: Checkpoint, key: BranchKey, place: HintPlace | None
+    ) -> Branch:
+        step_id, seed, hint = key
+        current = stored = self.run.branch(self.identity, trajectory.id, *key)
+        if not self._fits(current, place):
+            aside = self.run.branch(self.identity, trajectory.id, *key, set_aside=True)
+            stored = aside if self._fits(aside, place) else None
+        if stored and stored.verdict:
+            if stored is not current:
+                stored = self._store(stored.model_copy(update={"set_aside": False}), current)
+            self._count(trajectory, key, reused=True)
+            return stored
+        with self._runner.watched(trajectory.task_id, retry=stored is not None) as quarantine:
+            episode = await self._play(trajectory, checkpoint, key, place, quarantine)
+            branch = Branch(
+                **dict(episode),
+                trajectory_id=trajectory.id,
+                identity=self.identity,
+                step_id=step_id,
+                seed=seed,
+                hint=hint,
+                hint_place=None if hint is None else place or "user",
+                drift=list(checkpoint.drift),
+            )
+            self._store(branch, current)
+            self._count(trajectory, key, reused=False)
+        return branch
+
+    async def _play(
+        self,
+        trajectory: Trajectory,
+        checkpoint: Checkpoint,
+        key: BranchKey,
+        place: HintPlace | None,
+        quarantine: Quarantine,
+    ) -> Episode:
+        try:
+            start = branch_start(trajectory, self.engine.task, self.settings.actor, key, place)
+        except Fault as fault:
+            return quarantine(fault)
+        return await self._runner.play(checkpoint, start, quarantine)
+
+    def _store(self, branch: Branch, replaced: Branch | None) -> Branch:
+        """A judged branch is replaced only by one with the hint in the other place, and is kept for a change back."""
+        if replaced and replaced.verdict:
+            self.run.branches.put(replaced.model_copy(update={"set_aside": True}))
+        self.run.branches.put(branch)
+        return branch
+
+    def _count(self, trajectory: Trajectory, key: BranchKey, *, reused: bool) -> None:
+        self.run.count("branches", (self.identity, trajectory.id, key), reused=reused)
+
+    def _place(self, trajectory: Trajectory, step_id: int) -> HintPlace | None:
+        place = place_for(trajectory, step_id, self.settings.actor, self._actor)
+        return "result" if place and self.identity in self.run.header.refusing else place
+
+    def _fits(self, branch: Branch | None, place: HintPlace | None) -> bool:
+        """A branch that does not record its place is older, and had the one in its actor's facts."""
+        if branch is None or branch.hint is None or place is None:
+            return True
+        return place == (branch.hint_place or self.run.bound(self.name).facts.get("actor.hint_place", "user"))
 
     async def _trajectory(self, task_id: str, trajectory_id: str, prompt: Prompt, quarantine: Quarantine) -> Trajectory:
         seed = derive_seed("collection", self.settings.seed)

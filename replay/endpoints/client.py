@@ -3,19 +3,25 @@
 import asyncio
 import json
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from replay.actions.conversation import as_openai
+from replay.actions.conversation import as_openai, ends_in_hint_after_result
 from replay.actions.text_calls import OPENING_TAG
 from replay.actions.thinking import split_thinking
 from replay.endpoints import dialects
+from replay.endpoints.addresses import base_of
+from replay.endpoints.cuts import CutWatch, Reading
 from replay.endpoints.retries import Connection, Rejected, TransientError
 from replay.endpoints.token_budget import guess_tokens, guess_written
+from replay.errors import Fault
 from replay.protocols import Reply, Request
 from replay.records import Message
+from replay.secrets import mask_within, without_secrets
+from replay.settings.keys import is_strange
 from replay.settings.loader import merge
 from replay.settings.schema import ModelSettings
 
@@ -38,7 +44,10 @@ class _Adapted(Exception):
 class Endpoint:
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
-        self._connection = Connection(settings, settings.url.rstrip("/").removesuffix("/chat/completions"))
+        self._connection = Connection(settings, base_of(settings.url))
+        self._extra = without_secrets(settings.extra_body) if is_strange(settings.url) else settings.extra_body
+        self._cuts = CutWatch(partial(self._count, _SHORT_QUESTION))
+        self._counts_replies = True
         self.refused: set[str] = set()
         """The fields that the server does not take, and that are no longer sent."""
         self.longest_turn: int | None = None
@@ -58,11 +67,33 @@ class Endpoint:
         if answer is None:
             return None
         reply = answer.reply
+        await self._require_whole(request, reply)
         if "</think>" not in reply.text and reply.text.lstrip().startswith("<think>"):
             return replace(reply, calls=(), echo={})  # The server took a draft for a call.
         if await self._is_untagged_thinking(answer):
             return replace(reply, text=f"<think>{reply.text}", calls=(), echo={})
         return reply
+
+    async def _require_whole(self, request: Request, reply: Reply) -> None:
+        before = request.previous.cache if request.previous else None
+        assert isinstance(reply.cache, Reading)
+        if await self._cuts.was_cut(request.messages, reply.cache, before, partial(self._count, request)):
+            raise Fault(
+                f"{self._settings.url} cut the conversation: it read only {reply.prompt_tokens:,} tokens of it. "
+                "Give the server a longer context, such as OLLAMA_CONTEXT_LENGTH=32768 for Ollama"
+            )
+
+    async def _count(self, request: Request, messages: Sequence[Message]) -> int:
+        """How many tokens the server reads of `messages`, or 0 if it does not say."""
+        fields = self._fields(replace(request, max_tokens=_SHORTEST_TURN))
+        with suppress(Rejected, TransientError, LookupError, TypeError, ValueError, OverflowError):
+            return int((await self._send(messages, fields))["usage"]["prompt_tokens"])
+        return 0
+
+    async def _send(self, messages: Sequence[Message], fields: dict[str, Any]) -> Any:
+        sent = map(dialects.with_valid_calls, messages) if self._only_valid_calls else messages
+        body = {"messages": mask_within([*map(as_openai, sent)]), "model": self._settings.name, **fields}
+        return _parse(await self._connection.send("/chat/completions", body))
 
     async def _is_untagged_thinking(self, answer: _Answer) -> bool:
         """Some templates open <think> in the prompt, so thinking that reaches the limit can come with no tag."""
@@ -86,8 +117,7 @@ class Endpoint:
         valid = [*map(dialects.with_valid_calls, request.messages)]
         sent = valid if self._only_valid_calls else list(request.messages)
         try:
-            body = {"messages": [*map(as_openai, sent)], "model": self._settings.name, **fields}
-            completion = _parse(await self._connection.send("/chat/completions", body))
+            completion = await self._send(request.messages, fields)
         except Rejected as rejected:
             said = dialects.complaint(rejected.text)
             if dialects.is_overflow(rejected.status, said):
@@ -98,17 +128,19 @@ class Endpoint:
                     self._only_valid_calls = True
                     raise _Adapted from rejected
                 self._adapt(said, fields)
-                if [message.role for message in sent[-2:]] == ["tool", "user"]:
-                    rejected.advice = "If it takes no user message after tool results, set actor.hint_place=result."
+                if ends_in_hint_after_result(sent) and dialects.may_refuse_roles(rejected.status, said):
+                    raise dialects.HintRefused(self._connection.quote(rejected)) from rejected
             raise
         return self._read(completion, request)
 
     def _read(self, completion: Any, request: Request) -> _Answer:
         try:
-            reply = dialects.read_completion(completion, with_tools=bool(request.tools))
+            reply = dialects.read_completion(completion, with_tools=bool(request.tools), counts=self._counts_replies)
         except dialects.Unusable as error:
             raise TransientError(str(error)) from error
         self._connection.answered = True
+        if reply.text.strip() or reply.calls:
+            self._counts_replies = reply.tokens > 0
         # A server that finds a call gives that as the reason, also at the limit.
         at_limit = reply.calls and reply.tokens >= min(request.max_tokens, self.longest_turn or request.max_tokens)
         cut_off = bool(at_limit or dialects.reached_limit(completion))
@@ -117,7 +149,8 @@ class Endpoint:
         elif not cut_off and self._thinks is None:
             self._thinks = False
         read = reply.prompt_tokens or guess_tokens(request.messages)
-        return _Answer(replace(reply, tokens=reply.tokens or guess_written(reply), prompt_tokens=read), cut_off)
+        written, reading = reply.tokens or guess_written(reply), Reading.of(request.messages, completion)
+        return _Answer(replace(reply, tokens=written, prompt_tokens=read, cache=reading), cut_off)
 
     def _fields(self, request: Request) -> dict[str, Any]:
         settings = self._settings
@@ -125,7 +158,7 @@ class Endpoint:
         if limit := next((field for field in dialects.LIMIT_FIELDS if field not in self.refused), None):
             fields[limit] = min(request.max_tokens, self.longest_turn or request.max_tokens)
         if request.tools:
-            fields["tools"] = list(request.tools)
+            fields["tools"] = mask_within(list(request.tools))
         if settings.top_p < 1:
             fields["top_p"] = settings.top_p
         if settings.top_k:
@@ -134,7 +167,7 @@ class Endpoint:
             fields["stop"] = list(settings.stop)
         if settings.thinking is not None:
             fields["chat_template_kwargs"] = {"enable_thinking": settings.thinking}
-        fields = merge({key: value for key, value in fields.items() if key not in self.refused}, settings.extra_body)
+        fields = merge({key: value for key, value in fields.items() if key not in self.refused}, self._extra)
         # TOML has no null with which to take a field out.
         return {key: value for key, value in fields.items() if value != ""}
 

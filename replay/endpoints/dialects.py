@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from replay.actions.tool_calls import read_arguments
+from replay.errors import Fatal
 from replay.protocols import Reply
 from replay.records import Call, Function, Message
 
@@ -41,14 +42,26 @@ _ECHOED = ("reasoning_details", "reasoning_content", "thinking_blocks")
 """Providers refuse the next request of a turn with calls unless its reasoning comes back unchanged."""
 _TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 _AT_LIMIT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
-_OWN_ENDS = (*_AT_LIMIT, "content_filter", "function_call_filter", "malformed_function_call", "refusal", "tool_calls")
+_DISCARDED = ("function_call_filter", "malformed_function_call")
+"""The model wrote a call, which the server threw away and does not count."""
+_OWN_ENDS = (*_AT_LIMIT, *_DISCARDED, "content_filter", "refusal", "tool_calls")
 """How a finish reason begins if the model brought it about. Gemini adds a cause: `content_filter: RECITATION`."""
 _INTERRUPTED = re.compile(r"error|abort|cancel|interrupt|insufficient|overload|time.?out|fail")
+_ABOUT_ROLES = re.compile(r"\broles?\b|alternate|after (a )?(tool|function)", re.IGNORECASE)
+_GARBLED_CALL = re.compile(r"tool.use.failed|pars(e|ing) (the )?(tool|input)", re.IGNORECASE)
 _QUOTED_REQUEST = ("input", "body", "flagged_input")
 
 
 class Unusable(Exception):
     """A response with status 200 that holds no reply."""
+
+
+class NoToken(Unusable):
+    """The server itself counts no token in an empty reply, so the model never had its turn."""
+
+
+class HintRefused(Fatal):
+    """The server refused a request in which a hint follows a tool's result as a user message."""
 
 
 def complaint(body: str) -> str:
@@ -110,6 +123,13 @@ def refused_field(said: str, sent: Collection[str]) -> str | None:
     return next(named, None) if _REFUSAL.search(said) else None
 
 
+def may_refuse_roles(status: int, said: str) -> bool:
+    """llama.cpp reports a template's objection under status 500."""
+    if status == 500:
+        return bool(_ABOUT_ROLES.search(said))
+    return not (is_bad_key(status, said) or _GARBLED_CALL.search(said))
+
+
 def wants_shorter_turns(said: str) -> bool:
     return any(field in said for field in LIMIT_FIELDS) and bool(_TOO_MANY.search(said))
 
@@ -163,8 +183,8 @@ def read_call(call: Any) -> Call:
     )
 
 
-def read_completion(completion: Any, *, with_tools: bool = False) -> Reply:
-    """Its token counts are 0 if the server does not give them."""
+def read_completion(completion: Any, *, with_tools: bool = False, counts: bool = True) -> Reply:
+    """Its token counts are 0 if the server does not give them. One that `counts` means it when it gives 0."""
     try:
         choice, usage = completion["choices"][0], completion.get("usage") or {}
         message, end = choice.get("message") or {}, _end(choice)
@@ -175,16 +195,18 @@ def read_completion(completion: Any, *, with_tools: bool = False) -> Reply:
         )
         thought = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
         # Tokens spent on hidden thinking, a refusal and a tool call are all the model's own doing.
-        acted = end.startswith(_OWN_ENDS) or thought or message.get("refusal") or message.get("tool_calls")
-        # An agent that calls tools may end its turn without a word.
-        acted = acted or (with_tools and end == "stop")
+        acted = text or thought or message.get("refusal") or message.get("tool_calls") or end.startswith(_DISCARDED)
+        counted_none = counts and not written and usage.get("completion_tokens") is not None
         calls = [read_call(call) for call in message.get("tool_calls") or ()] if with_tools else []
         echo = {key: message[key] for key in _ECHOED if message.get(key)} if calls else {}
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise Unusable("the reply was not a chat completion") from error
     if _INTERRUPTED.search(end) and not end.startswith(_OWN_ENDS):
         raise Unusable(f"the server broke off the reply, with finish_reason {end[:60]!r}")
-    if not (text or acted):
+    if not acted and counted_none:
+        raise NoToken("the reply was empty, and the server wrote no token for it")
+    # An agent that calls tools may end its turn without a word.
+    if not (acted or end.startswith(_OWN_ENDS) or (with_tools and end == "stop")):
         raise Unusable("the reply was empty")
     return Reply(text, written, read, calls=calls, echo=echo)
 

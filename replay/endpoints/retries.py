@@ -1,24 +1,27 @@
 """Requests to a model's server: which errors are retried, which cost one piece of work, and which stop a run."""
 
 import email.utils
-import os
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import openai
 import tenacity
 
 from replay.endpoints import dialects
+from replay.endpoints.addresses import check_url as check_url
 from replay.errors import BadInput, Fatal, Fault
+from replay.secrets import mask
+from replay.settings.keys import Key
 from replay.settings.schema import ModelSettings
 
 _FIRST_CONTACT_SECONDS = 3.0
 _BACKOFF = tenacity.wait_exponential(0.125, max=7.5) + tenacity.wait_random_exponential(0.125, max=7.5)
 _LONGEST_RETRY_AFTER = 300.0
+_EMPTY_TRIES = 3
+"""A prompt that gets an empty reply is paid for, and tends to get it again."""
 T = TypeVar("T")
 
 
@@ -37,19 +40,6 @@ class Rejected(Exception):
     status: int
     text: str
     retry_after: str
-    advice: str = ""
-
-
-def check_url(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        valid = False
-    if "@" in url or "?" in url:
-        raise BadInput("an endpoint's URL is stored with the run, so it cannot hold a key. Set OPENAI_API_KEY instead.")
-    if not valid:
-        raise BadInput(f"{url!r} is not an endpoint's URL, such as http://localhost:8000/v1")
 
 
 class Connection:
@@ -57,15 +47,16 @@ class Connection:
         """Routes are appended to `base_url`."""
         self.url = settings.url or settings.vllm
         check_url(self.url)
-        self._settings, self._key = settings, os.environ.get(settings.api_key_env, "").strip()
+        self._settings, self._key = settings, Key(settings.api_key_env, self.url)
         self._client = openai.AsyncOpenAI(
-            base_url=base_url, api_key=self._key or "none", timeout=settings.request_timeout, max_retries=0
+            base_url=base_url, api_key=self._key.value or "none", timeout=settings.request_timeout, max_retries=0
         )
         self._reached = False
         self.answered = False
         """For the caller to set, once a model has replied."""
 
     async def close(self) -> None:
+        self._key.release()
         await self._client.close()
 
     async def send(self, route: str, body: dict[str, Any] | None = None) -> bytes:
@@ -86,6 +77,7 @@ class Connection:
             self._reached, response = True, error.response
             raise Rejected(error.status_code, response.text, response.headers.get("retry-after", "")) from error
         self._reached = True
+        self._key.taken()
         return content
 
     async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
@@ -96,7 +88,9 @@ class Connection:
             error, waited = state.outcome.exception(), max(0, time.monotonic() - first_error())
             if error.unreachable and not self._reached and waited >= min(limit, _FIRST_CONTACT_SECONDS):
                 raise Fatal(f"cannot reach {self.url}: {error}. Is the server running?") from error
-            if waited >= limit:
+            if waited >= limit or (
+                isinstance(error.__cause__, dialects.NoToken) and state.attempt_number >= _EMPTY_TRIES
+            ):
                 raise Fault(f"{self.url} kept failing for {waited:.0f} s: {error}") from error
             return float(max(min(_BACKOFF(state), limit - waited), min(error.retry_after, _LONGEST_RETRY_AFTER)))
 
@@ -111,8 +105,8 @@ class Connection:
 
     def quote(self, rejected: Rejected) -> str:
         """Some servers repeat the key that they refuse."""
-        text = " ".join((rejected.text.replace(self._key, "***") if self._key else rejected.text).split())
-        return f"HTTP {rejected.status}: {text[:300]}" + f". {rejected.advice}" * bool(rejected.advice)
+        text = rejected.text.replace(self._key.value, "***") if self._key.value else rejected.text
+        return f"HTTP {rejected.status}: {' '.join(mask(text).split())[:300]}"
 
     def _classify(self, rejected: Rejected) -> Exception:
         settings, status, said = self._settings, rejected.status, self.quote(rejected)
@@ -121,6 +115,8 @@ class Connection:
             return Fatal(f"the account at {self.url} is out of credit ({said})")
         if dialects.is_flagged(status, meaning):
             return Fault(f"the moderation at {self.url} refused this prompt ({said})")
+        if dialects.is_bad_key(status, meaning) and self._key.withheld:
+            return BadInput(f"{self.url} wants a key, and {settings.api_key_env} was not sent: {self._key.withheld}.")
         if dialects.is_bad_key(status, meaning):
             return Fatal(f"{self.url} refused the key in {settings.api_key_env} ({said})")
         if status == 404:

@@ -22,6 +22,7 @@ class SeedWatch:
         self._longest: list[tuple[Request, str]] = []
         self._first: OrderedDict[int, tuple[int, int]] = OrderedDict()
         self._compared, self.varied = 0, False
+        self.render = getattr(actor, "render", None)
 
     async def reply(self, request: Request) -> Reply | None:
         reply = await self._actor.reply(request)

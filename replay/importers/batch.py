@@ -23,6 +23,8 @@ class Imported:
     added: int = 0
     known: int = 0
     """How many were repeats, or in the run already. The counts below have each trajectory once."""
+    reused: int = 0
+    """How many of those the run had before this import."""
     fidelity: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)
     verdicts: Counter[str] = field(default_factory=Counter)
@@ -76,6 +78,7 @@ class Batch:
         elif stored.verdict is None and trajectory.verdict and name == trajectory.id:
             run.trajectories.put(trajectory.model_copy(update={"actor": stored.actor}))
         self.ids.append(name)
+        run.count("trajectories", name, reused=stored is not None)
         if trajectory.task_id != UNKNOWN:
             self._named[said] = name
             self.successors.pop(name, None)
@@ -86,6 +89,7 @@ class Batch:
         learn_conventions(run)
         result.added = len(self.added - self.successors.keys())
         result.known = len(self.ids) - result.added
+        result.reused = len(set(self.ids) - self.added)
         for name in dict.fromkeys(_latest(name, self.successors) for name in self.ids):
             result.count(run.find(name))
 

@@ -12,6 +12,7 @@ from replay.importers.transcript import (
     read_turn_tokens,
     read_verdict,
 )
+from replay.worlds.splits import sounds_like_a_split
 
 _TASK_IDS = ("task_id", "taskId", "task.task_id", "task.id", "metadata.task_id", "extra_info.task_id", "info.task_id")
 _LOOSE_IDS = ("id", "instance_id", "task", "task_name", "uid")
@@ -42,7 +43,9 @@ def describe(transcript: Transcript, record: dict[str, Any], request: dict[str, 
     own = {key: value for key, value in request.items() if key not in ("reasoning", "thinking")}
     transcript.sampling, transcript.turn_tokens = read_sampling(own), read_turn_tokens(request)
     transcript.dropped_fields = dropped_fields(own)
-    transcript.verdict, transcript.split = read_verdict(record), first(record, str, "split", "dataset", "dataset_name")
+    transcript.verdict = read_verdict(record)
+    dataset = first(record, str, "dataset", "dataset_name") or ""
+    transcript.split = first(record, str, "split") or (dataset if sounds_like_a_split(dataset) else None)
     return transcript
 
 

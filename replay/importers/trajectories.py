@@ -10,6 +10,7 @@ from replay.actions.code import cut_after_code, extract_code
 from replay.actions.conversation import exchange
 from replay.actions.thinking import strip_thinking
 from replay.actions.tool_calls import tool_step, with_ids
+from replay.endpoints.addresses import check_url
 from replay.errors import BadInput
 from replay.files import digest
 from replay.importers.batch import UNKNOWN, Imported, open_batch
@@ -22,6 +23,7 @@ from replay.protocols import TaskSet
 from replay.records import FAILURE, Agent, Fidelity, Message, Origin, Step, Trajectory
 from replay.settings.loader import Table, validate
 from replay.settings.schema import ActorSettings, CodeRule
+from replay.store.storable import storable
 
 __all__ = ["Imported", "import_paths", "to_trajectory"]
 
@@ -43,11 +45,10 @@ def import_paths(
     chosen = dict(actor or {})
     given = validate(ActorSettings, chosen)
     model = chosen.pop("name", None)
+    chosen = storable(chosen)
     if task_id is not None and not valid_task_id(task_id) and not (tasks and task_id in tasks.task_ids()):
         raise BadInput(f"{task_id!r} is not a task id, such as 82e2fac_1")
     if given.url:
-        from replay.endpoints.retries import check_url
-
         check_url(given.url)
     result, batch = Imported(), None
     with ExitStack() as stack:
@@ -65,7 +66,7 @@ def import_paths(
                 continue
             batch = batch or stack.enter_context(open_batch(folder, result))
             name = found.model or found.assumed_model or model
-            agent = Agent(model=name, sampling=found.sampling, code_rule=found.code_rule, chosen=chosen)
+            agent = Agent(model=name, sampling=storable(found.sampling), code_rule=found.code_rule, chosen=chosen)
             batch.store(known.fit(trajectory) if known else trajectory, agent, found.guessed_task_id)
             result.worlds.update(filter(None, [found.world]))
             result.dropped_fields.update(found.dropped_fields)

@@ -8,6 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from replay.settings.engine_sources import with_sources
+from replay.settings.engines import EngineSettings
+from replay.settings.keys import note_address, note_folder, note_variable
 from replay.settings.loader import C, Table, merge, nest, parse_overrides, read_toml, require_types, validate
 
 
@@ -47,6 +50,12 @@ class _Layer:
     label: str
     values: Table
 
+    @property
+    def is_users(self) -> bool:
+        """Settings with no name of their own are a copy of others, which may have come from a folder."""
+        named = self.source == Source.CONFIG and self.label != _LABELS[Source.CONFIG]
+        return named or self.source in (Source.FLAG, Source.SET)
+
 
 @dataclass(frozen=True)
 class Layers:
@@ -68,6 +77,8 @@ class Layers:
 
     def add(self, source: Source, values: Mapping[str, Any], label: str = "") -> "Layers":
         """Within one source, what is added later wins."""
+        if source in (Source.MODEL, Source.RUN):
+            note_folder(values)
         return self + Layers((_Layer(source, label or _LABELS[source], dict(values)),))
 
     def __add__(self, other: "Layers") -> "Layers":
@@ -110,6 +121,13 @@ class Layers:
         origins = self._winners()
         for path, (layer, value) in origins.items():
             require_types(settings, path, value, layer.label, loose=layer.source != Source.CONFIG)
+        self._note_servers(origins)
+        if isinstance(engine := getattr(settings, "engine", None), EngineSettings):
+            keys = {path[1]: layer for path, (layer, _) in origins.items() if path[0] == "engine" and path[1:]}
+            stored = {key: layer.label for key, layer in keys.items() if layer.source == Source.RUN}
+            typed = [key for key, layer in keys.items() if layer.source > Source.CONFIG]
+            engine = with_sources(engine, self.merged.get("engine", {}), stored, typed)
+            settings = settings.model_copy(update={"engine": engine}) if keys else settings
         return settings
 
     def explain(self, settings: BaseModel) -> Iterator[tuple[str, Any, str]]:
@@ -118,6 +136,16 @@ class Layers:
         for path, value in _leaves(settings.model_dump(mode="json")):
             source = next((origins[path[:size]] for size in range(len(path), 0, -1) if path[:size] in origins), None)
             yield ".".join(path), value, source[0].label if source and source[1] != {} else "default"
+
+    def _note_servers(self, origins: Mapping[tuple[str, ...], tuple[_Layer, Any]]) -> None:
+        """A variable is named for a server unless a later source has changed the address."""
+        for path, (layer, url) in origins.items():
+            if path[-1] in ("url", "vllm") and url and isinstance(url, str):
+                if layer.is_users:
+                    note_address(url)
+                naming, variable = origins.get((*path[:-1], "api_key_env"), (None, ""))
+                if naming and naming.is_users and self.layers.index(naming) >= self.layers.index(layer):
+                    note_variable(variable, url)
 
     def _winners(self) -> dict[tuple[str, ...], tuple[_Layer, Any]]:
         return {path: (layer, value) for layer in self.layers for path, value in _leaves(layer.values)}

@@ -5,12 +5,14 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AfterValidator, Field, JsonValue
 
 from replay.limits import MAX_OUTPUT_CHARS, MAX_SEEDS, MAX_STEPS
+from replay.protocols import Facts
+from replay.records import HintPlace
+from replay.secrets import guard_variable, without_secrets
 from replay.settings.engines import AnyEngineSettings, AppWorldSettings
 from replay.settings.loader import Config, Settings
 
 OUTPUT = "{output}"
 CodeRule = Literal["first_python", "first", "all_python", "last_python", "python_or_reply", "reply"]
-HintPlace = Literal["user", "result"]
 
 
 def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
@@ -28,23 +30,36 @@ def _has_output(template: str) -> str:
     return template
 
 
+def _guarded(fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    without_secrets(fields)
+    return fields
+
+
 class ModelSettings(Settings):
     """A chat model: a hub id or folder, or with `url` a model of an OpenAI-compatible server."""
 
     incidental: ClassVar[set[str]] = {
         *("name", "url", "vllm", "api_key_env", "request_timeout", "retry_seconds"),
-        *("device", "batch_size", "threads", "prompt"),
+        *("device", "batch_size", "threads", "prompt", "allow_mismatch", "moved_from"),
     }
     optional: ClassVar[set[str]] = {"stop"}
 
     name: str = Field(default="", description="A hub id or a folder. With `url`, the model's name on that server.")
     url: str = Field(default="", description="An OpenAI-compatible server that has the model.")
     vllm: str = Field(default="", description="A vLLM server that runs the hub id or folder in this process's place.")
+    moved_from: str = Field(
+        default="",
+        exclude_if=lambda url: not url,
+        description="The `url` that the same server had before. The work that was done there is then reused.",
+    )
     revision: str = Field(default="", description="The branch, tag or commit of a hub model.")
     serving: str = Field(
         default="", description="Your own label for how the model is served, which becomes part of its identity."
     )
     prompt: str = Field(default="", description="The file that holds the prompt's template.")
+    allow_mismatch: bool = Field(
+        default=False, description="Use an adapter with another base or prompt than in its training. Its rows say so."
+    )
 
     temperature: float = Field(default=0.6, ge=0, description="The sampling temperature. 0 takes the likeliest token.")
     top_p: float = Field(default=1.0, gt=0, le=1, description="Sample from the likeliest tokens with this much mass.")
@@ -58,10 +73,12 @@ class ModelSettings(Settings):
         default=20_000, gt=0, le=MAX_OUTPUT_CHARS, description="The model reads this many characters of each output."
     )
 
-    api_key_env: str = Field(default="OPENAI_API_KEY", description="The environment variable with the server's key.")
+    api_key_env: Annotated[str, AfterValidator(guard_variable)] = Field(
+        default="OPENAI_API_KEY", description="The environment variable with the server's key."
+    )
     request_timeout: float = Field(default=600, gt=0, description="Seconds to wait for one reply from a server.")
     retry_seconds: float = Field(default=60, ge=0, description="How long a failing request is tried again.")
-    extra_body: dict[str, JsonValue] = Field(
+    extra_body: Annotated[dict[str, JsonValue], AfterValidator(_guarded)] = Field(
         default_factory=dict, description="Fields to add to each request to `url`. An empty value takes one out."
     )
 
@@ -75,13 +92,16 @@ class ModelSettings(Settings):
     batch_size: int = Field(default=32, gt=0, description="How many replies this process samples at once.")
     threads: int = Field(default=0, ge=0, description="Torch's CPU threads. 0 chooses by the model's size.")
 
+    def facts(self, section: str) -> Facts:
+        return super().facts(section) | {f"{section}.extra_body": without_secrets(self.extra_body)}
+
 
 class ActorSettings(ModelSettings):
-    incidental: ClassVar[set[str]] = {*ModelSettings.incidental, "lessons"}
+    incidental: ClassVar[set[str]] = {*ModelSettings.incidental, "lessons", "hint_place"}
     optional: ClassVar[set[str]] = {
         *ModelSettings.optional,
         *("code_rule", "cut_reply", "reply_suffix", "output_template", "strip_output", "cut_mark"),
-        *("action_format", "hint_place", "turn_steps", "shell_template"),
+        *("action_format", "turn_steps", "shell_template"),
     }
 
     prompt: str = Field(default="prompts/actor/react_v1.txt", description="The template of the opening message.")
@@ -99,7 +119,9 @@ class ActorSettings(ModelSettings):
         default="", description="With `shell` and `shell_tool`, mini-swe-agent's Jinja template of a command's output."
     )
     hint_place: HintPlace = Field(
-        default="user", description="After tool results, the hint is a `user` message or the end of the last `result`."
+        default="user",
+        description="After tool results, the hint is a `user` message if that changes nothing else, and otherwise the "
+        "end of the last result. With `result` it is always that.",
     )
     turn_steps: int = Field(
         default=0, ge=0, description="End the episode after this many steps with calls in one turn. 0 is no limit."

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from replay.errors import BadInput, Fatal
 from replay.files import read_text, write_atomically
 from replay.limits import MAX_RECORD_BYTES, MAX_RECORDS_FILE_BYTES
+from replay.records import masked
 from replay.store.json_errors import CUT_OFF, why_invalid
 from replay.store.spans import Span, Spans
 
@@ -40,7 +41,8 @@ class Log(Generic[R]):
     """A JSONL file with one record per key, which is read from the file when it is asked for.
 
     A record is on disk when `put` returns. One that replaces another is appended, and the later line
-    counts; `close` then rewrites the file without the earlier one.
+    counts; `close` then rewrites the file without the earlier one. Secrets are masked on the way in, and on the way
+    out too, since an older file may hold some.
     """
 
     def __init__(self, path: Path, schema: type[R], key: Callable[[R], Hashable], *, writable: bool) -> None:
@@ -77,9 +79,21 @@ class Log(Generic[R]):
 
     def put(self, record: R) -> None:
         start = self._end
-        self._append(_line(record))
-        self._spans.put(self._key(record), (start, self._end))
+        line = _line(record)
+        clean = masked(record, line.decode())
+        self._append(line if clean is record else _line(clean))
+        self._spans.put(self._key(clean), (start, self._end))
         self._lines += 1
+
+    def discard(self, unwanted: Callable[[R], bool]) -> None:
+        kept = [span for span in self._spans.values() if not unwanted(self._read(span))]
+        write_atomically(self._path, (self._bytes(span) + b"\n" for span in kept))
+        replaced, self._file = self._file, os.open(self._path, os.O_RDWR)
+        os.close(replaced)
+        self._spans.close()
+        self._spans = Spans()
+        self._end = self._lines = 0
+        self._index()
 
     def close(self) -> None:
         try:
@@ -96,7 +110,8 @@ class Log(Generic[R]):
         return os.pread(self._file, span[1] - span[0], span[0]).removeprefix(_BOM).strip()
 
     def _read(self, span: Span) -> R:
-        return self._schema.model_validate_json(self._bytes(span))
+        line = self._bytes(span)
+        return masked(self._schema.model_validate_json(line), line.decode())
 
     def _append(self, line: bytes) -> None:
         if len(line) > MAX_RECORD_BYTES or self._end + len(line) > MAX_RECORDS_FILE_BYTES:

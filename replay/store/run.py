@@ -1,19 +1,26 @@
 """A run folder: its settings, its identity, and its records."""
 
+import logging
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
+from replay.endpoints.addresses import base_of
 from replay.errors import BadInput
 from replay.files import digest
 from replay.protocols import Facts
 from replay.records import Agent, Branch, Check, Record, Row, StoredProposal, Trajectory, Usage, Value
+from replay.secrets import mask, mask_within
 from replay.settings.loader import merge
 from replay.store.jsonl import Log, read_record, write_record
 from replay.store.output_folder import claim, is_free, require_same
+from replay.store.storable import deciding, storable
+
+log = logging.getLogger(__name__)
 
 HEADER = "run.json"
 
@@ -24,6 +31,13 @@ class ActorEntry(Value):
     """What the identity is the hash of."""
     settings: dict[str, JsonValue]
     """How the actor and its engine were last started, which later commands take as their defaults."""
+    addresses: dict[str, str] = Field(default={}, exclude_if=lambda addresses: not addresses)
+    """If it has had several: for each, the identity of the work that was done there."""
+
+    @property
+    def identities(self) -> dict[str, str]:
+        """By address. Weights are known by their content, wherever they are served, so theirs is empty."""
+        return self.addresses or {base_of(_setting(self.settings, "url")): self.identity}
 
 
 class Header(Record):
@@ -42,19 +56,44 @@ class Header(Record):
     """What the actor and the curators were asked by all commands, lost work included."""
     probed: list[str] = []
     """The servers that have been tested for whether they honour seeds."""
+    refusing: list[str] = Field(default=[], exclude_if=lambda identities: not identities)
+    """The identities whose server takes no user message after a tool's result."""
 
 
 def proposal_key(system: str, trajectory_id: str, draw: int = 0) -> Hashable:
     return (system, trajectory_id, draw) if draw else (system, trajectory_id)
 
 
-def _address(settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
+def _without_keys(header: Header) -> Header:
+    stored = storable(header.model_dump(mode="json"))
+    stored["notes"] = mask_within(stored["notes"])
+    return header if stored == header.model_dump(mode="json") else Header.model_validate(stored)
+
+
+def _setting(settings: dict[str, JsonValue], key: str) -> str:
     actor = settings.get("actor")
-    return {key: actor.get(key, "") for key in ("url", "vllm")} if isinstance(actor, dict) else {}
+    return str(actor.get(key, "")) if isinstance(actor, dict) else ""
 
 
-def _server(entry: ActorEntry) -> JsonValue:
-    return next(filter(None, _address(entry.settings).values()), "")
+def _server(entry: ActorEntry) -> str:
+    return _setting(entry.settings, "url") or _setting(entry.settings, "vllm")
+
+
+def _continued(before: ActorEntry, settings: dict[str, JsonValue]) -> ActorEntry:
+    """Another address may serve another model under the same name, so its work gets an identity of its own."""
+    url, moved_from = (base_of(_setting(settings, key)) for key in ("url", "moved_from"))
+    known = before.identities
+    if moved_from and moved_from not in known:
+        raise BadInput(f"actor.moved_from is {moved_from}, and this actor was served at {', '.join(known) or 'no URL'}")
+    identity = known.get(moved_from or url) or digest([before.facts, url])[:16]
+    addresses = known | {url: identity}
+    return ActorEntry(
+        identity=identity, facts=before.facts, settings=settings, addresses=addresses if len(addresses) > 1 else {}
+    )
+
+
+def _branch_key(identity: str, trajectory_id: str, step_id: int, seed: int, hint: str | None, aside: bool) -> Hashable:
+    return identity, trajectory_id, step_id, seed, hint and mask(hint), aside
 
 
 def require_run(folder: Path) -> None:
@@ -72,13 +111,17 @@ class Run:
     def __init__(self, folder: Path, stack: ExitStack, *, writable: bool) -> None:
         self.folder, self._stack, self._writable = folder, stack, writable
         self._untried: dict[str, ActorEntry] = {}
-        self.header = read_record(folder / HEADER, Header) if (folder / HEADER).is_file() else Header()
+        self.reused: Counter[str] = Counter()
+        """By kind, how many records this command needed and found, and how many it made."""
+        self.played: Counter[str] = Counter()
+        self._counted: set[int] = set()
+        self.header = _without_keys(read_record(folder / HEADER, Header)) if (folder / HEADER).is_file() else Header()
         self.trajectories = Log(folder / "trajectories.jsonl", Trajectory, lambda t: t.id, writable=writable)
         stack.callback(self.trajectories.close)
         self.branches = Log(
             folder / "branches.jsonl",
             Branch,
-            lambda b: (b.identity, b.trajectory_id, b.step_id, b.seed, b.hint),
+            lambda b: _branch_key(b.identity, b.trajectory_id, b.step_id, b.seed, b.hint, b.set_aside),
             writable=writable,
         )
         stack.callback(self.branches.close)
@@ -98,8 +141,16 @@ class Run:
         self._stack.callback(checks.close)
         return checks
 
-    def branch(self, identity: str, trajectory_id: str, step_id: int, seed: int, hint: str | None) -> Branch | None:
-        return self.branches.get((identity, trajectory_id, step_id, seed, hint))
+    def branch(
+        self, identity: str, trajectory_id: str, step_id: int, seed: int, hint: str | None, *, set_aside: bool = False
+    ) -> Branch | None:
+        return self.branches.get(_branch_key(identity, trajectory_id, step_id, seed, hint, set_aside))
+
+    def count(self, kind: str, key: Hashable, *, reused: bool) -> None:
+        """Each record counts once, so one that a command makes and then needs again is not reused."""
+        if (mark := hash((kind, key))) not in self._counted:
+            self._counted.add(mark)
+            (self.reused if reused else self.played)[kind] += 1
 
     def judged_actors(self) -> list[str]:
         """Until an episode of an actor has been judged, a mistyped setting of it can still be corrected."""
@@ -107,21 +158,41 @@ class Run:
 
     def _has_played(self, name: str) -> bool:
         if name in self.header.agents:
-            return any(b.identity == self.header.actors[name].identity and b.verdict for b in self.branches)
+            identities = self.header.actors[name].identities.values()
+            return any(b.identity in identities and b.verdict for b in self.branches)
         return any(t.actor == name and t.verdict for t in self.trajectories)
 
     def bind(self, actor: str, facts: Facts, settings: dict[str, JsonValue]) -> None:
         """Fix an actor's identity, or check it against the one that its episodes were played under."""
-        judged = self.judged_actors()
+        judged, before = self.judged_actors(), self.header.actors.get(actor)
         kept = {name: entry for name, entry in self.header.actors.items() if name in (*judged, *self.header.agents)}
         if actor in judged:
-            require_same(self.folder, "another identity", kept[actor].facts, facts)
+            require_same(self.folder, "another identity", deciding(kept[actor].facts), deciding(facts))
         entry = ActorEntry(identity=digest(facts)[:16], facts=facts, settings=settings)
         self._untried.pop(actor, None)
-        if actor in judged and _address(settings) != (worked := _address(kept[actor].settings)):
-            self._untried[actor] = entry
-            entry = entry.model_copy(update={"settings": merge(settings, {"actor": worked})})
+        # The trials of lessons and the replays of GRPO are runs that hold only branches.
+        if before and deciding(before.facts) == deciding(facts) and (actor in judged or len(self.branches)):
+            entry = _continued(before, settings)
+            if _server(entry) != _server(before) and not _setting(settings, "moved_from"):
+                self._untried[actor] = entry
+                worked = {key: _setting(before.settings, key) for key in ("url", "vllm", "api_key_env")}
+                entry = before.model_copy(update={"settings": merge(settings, {"actor": worked})})
         self.update(actors=kept | {actor: entry})
+
+    def bound(self, actor: str) -> ActorEntry:
+        """The actor as this command plays it, which may be at an address that the header does not have yet."""
+        return self._untried.get(actor) or self.header.actors[actor]
+
+    def require_own_address(self, actor: str) -> None:
+        """Before new trajectories join an actor's, or those are reported as its result."""
+        entry = self.bound(actor)
+        elsewhere = {identity: url for url, identity in entry.identities.items() if identity != entry.identity}
+        played = (t.identity for t in self.trajectories if t.actor == actor and t.verdict) if elsewhere else ()
+        if url := next((elsewhere[identity] for identity in played if identity in elsewhere), None):
+            raise BadInput(
+                f"the trajectories in {self.folder} were played at {url}, and {_server(entry)} may serve another "
+                f"model. Choose a new folder, or if the server has only moved, add --set actor.moved_from={url}"
+            )
 
     def confirm_address(self, url: str) -> None:
         """A new address of an actor takes the place of the one that worked only once it has answered."""
@@ -132,7 +203,8 @@ class Run:
     def bind_system(self, system: str, facts: Facts) -> None:
         if system in self.header.systems and any(stored.system == system for stored in self.proposals):
             advice = "Restore the setting, or give this system a name of its own."
-            require_same(self.folder, f"another {system!r}", self.header.systems[system], facts, advice)
+            before = deciding(self.header.systems[system])
+            require_same(self.folder, f"another {system!r}", before, deciding(facts), advice)
         self.update(systems=self.header.systems | {system: facts})
 
     def note(self, subject: str, text: str | None) -> None:
@@ -152,7 +224,7 @@ class Run:
         raise BadInput(f"{self.folder} has no trajectory or task {name!r}. See them with: curator show {self.folder}")
 
     def update(self, **fields: object) -> None:
-        self.header = self.header.model_copy(update=fields)
+        self.header = _without_keys(self.header.model_copy(update=fields))
         write_record(self.folder / HEADER, self.header)
 
 
@@ -169,4 +241,7 @@ def write_run(folder: Path) -> Iterator[Run]:
     with claim(folder, HEADER), ExitStack() as stack:
         if not (folder / HEADER).exists():
             write_record(folder / HEADER, Header())
-        yield Run(folder, stack, writable=True)
+        run = Run(folder, stack, writable=True)
+        yield run
+        if needed := run.reused + run.played:
+            log.info("Reused %s.", ", ".join(f"{run.reused[kind]:,} of {n:,} {kind}" for kind, n in needed.items()))

@@ -10,7 +10,6 @@ from replay.actions.formats import action_format
 from replay.actions.text_calls import with_calls_read
 from replay.actions.tool_calls import read_arguments, tool_step, with_ids
 from replay.endpoints.client import Endpoint
-from replay.errors import Fatal
 from replay.files import digest
 from replay.protocols import Reply, Request
 from replay.records import Call, Message, Step
@@ -119,12 +118,6 @@ async def test_a_server_that_refuses_a_malformed_call_in_the_history_does_not_en
     step = tool_step("", [Call(id="c", name="f", arguments="{n", result="Error")])
     assert (await ask(answer, [ASKED, *exchange(step, ActorSettings())])).text == "Sorry."
     assert seen == ["{n", json.dumps({"malformed": "{n"})]
-
-
-async def test_a_server_that_refuses_a_hint_after_results_gets_advice():
-    step = tool_step("", [Call(id="c", name="f", arguments={}, result="ok")])
-    with pytest.raises(Fatal, match="hint_place=result"):
-        await ask(lambda _: Raw(400, "Unexpected role 'user'"), [ASKED, *exchange(step, ActorSettings()), ASKED])
 
 
 def test_a_call_with_a_huge_integer_can_be_hashed():

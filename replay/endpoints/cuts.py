@@ -1,0 +1,127 @@
+"""Tells from a server's count of prompt tokens that it dropped part of a conversation, as Ollama does when it is full.
+
+A count may also fall because of a cache, or a template that drops old reasoning. So a low count is only a suspicion,
+and a second request settles it.
+"""
+
+import asyncio
+import json
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from replay.actions.conversation import is_result
+from replay.records import Message
+
+Counter = Callable[[Sequence[Message]], Awaitable[int]]
+"""The server's count for some messages, or 0 if it gives none."""
+_SMALLEST_CONTEXT = 128
+"""A smaller count is believed only if it is near the highest of several."""
+_LETTERS = re.compile(r"[\W_]+")
+_LETTERS_PER_TOKEN = 6
+"""Prose has about 4, and code and data have fewer."""
+_MARKS_PER_REPLY = 8
+_FILLER = " and so on" * 20
+_HELLO = [Message(role="user", content="Hello.")]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One request's size, by the server's count and by ours. Ours leaves out replies, which templates rewrite."""
+
+    tokens: int = 0
+    cached: int = 0
+    """Some servers leave these out of `tokens`."""
+    provider: str = ""
+    """A router's providers each have their own template."""
+    least: int = 0
+    """No tokenizer needs fewer tokens."""
+    likely: int = 0
+    """Few need fewer."""
+    length: int = 0
+
+    @classmethod
+    def of(cls, messages: Sequence[Message], completion: Any) -> "Reading":
+        usage = completion.get("usage") or {}
+        details = usage.get("prompt_tokens_details")
+        fields = usage | (details if isinstance(details, dict) else {})
+        cached = sum(n for name, n in fields.items() if "cache" in name and "miss" not in name and isinstance(n, int))
+        text = " ".join(message.content for message in messages if message.role != "assistant")
+        letters = len(_LETTERS.sub("", text))
+        least = min(len(text.split()), letters // 4) // 2
+        tokens, provider = int(usage.get("prompt_tokens") or 0), str(completion.get("provider", ""))
+        return cls(tokens, cached, provider, least, letters // _LETTERS_PER_TOKEN, len(messages))
+
+
+class CutWatch:
+    """For one server."""
+
+    def __init__(self, count: Counter) -> None:
+        self._count = count
+        self._lowest = self._highest = 0
+        self._ceiling = 0
+        """The count at which it was last found to cut."""
+        self._counts: bool | None = None
+        """Whether its count depends on the whole prompt. Some give a fixed number, or only what was not cached."""
+        self._testing = asyncio.Lock()
+
+    async def was_cut(self, messages: Sequence[Message], now: Reading, before: object, again: Counter) -> bool:
+        """`before` is the conversation's last reading, if it has one. `again` counts with this request's tools."""
+        if not now.tokens or self._counts is False:
+            return False
+        self._lowest, self._highest = min(self._lowest or now.tokens, now.tokens), max(self._highest, now.tokens)
+        last = (
+            before if isinstance(before, Reading) and before.tokens and before.provider == now.provider else Reading()
+        )
+        grown = now.tokens + now.cached - last.tokens + _droppable(messages, last.length)
+        too_few = grown < now.least - last.least - 1
+        stuck = now.tokens in (last.tokens, self._ceiling) or _is_usual_context(now.tokens)
+        if not (too_few or stuck or grown < now.likely - last.likely - 32) or not await self._believed(now.tokens):
+            return False
+        if too_few:
+            # A cache changes the count of a request that is sent again. A cut does not.
+            repeated = await again(messages) or now.tokens
+            if repeated < now.tokens:
+                self._counts = False
+            return repeated == now.tokens
+        if await again(_longer(messages)) != now.tokens:
+            return False
+        self._ceiling = now.tokens
+        return True
+
+    async def _believed(self, tokens: int) -> bool:
+        if tokens < _SMALLEST_CONTEXT and not self._lowest < self._highest < 2 * tokens:
+            return False
+        async with self._testing:
+            if self._counts is None:
+                short, long = await self._count(_HELLO), await self._count(_longer(_HELLO))
+                self._counts = short < long if short and long else None
+        return self._lowest < self._highest if self._counts is None else self._counts
+
+
+def _longer(messages: Sequence[Message]) -> list[Message]:
+    return [*messages[:-1], messages[-1].model_copy(update={"content": messages[-1].content + _FILLER})]
+
+
+def _droppable(messages: Sequence[Message], earlier: int) -> int:
+    """The most tokens that a template may have dropped from the replies among the first `earlier` messages."""
+    asked = [n for n, message in enumerate(messages) if message.role == "user" and not is_result(message)]
+    replies = [n for n, message in enumerate(messages[:earlier]) if message.role == "assistant"]
+    if asked and asked[-1] >= earlier:
+        start = max((n for n in asked if n < earlier), default=0)
+        replies = [n for n in replies[:-1] if n > start] + replies[-1:]
+    else:
+        replies = replies[-1:]
+    return sum(_MARKS_PER_REPLY + _reasoning_bytes(messages[n]) for n in replies)
+
+
+def _reasoning_bytes(reply: Message) -> int:
+    """Some templates take the text before a call for reasoning."""
+    text = reply.content if reply.tool_calls else reply.content.rpartition("</think>")[0]
+    echoes = [echo for echo in (reply.echo, *(call.model_extra for call in reply.tool_calls)) if echo]
+    return len(text.encode(errors="replace")) + sum(len(json.dumps(echo)) for echo in echoes)
+
+
+def _is_usual_context(tokens: int) -> bool:
+    return any(abs(tokens - 2**power) <= 2 for power in range(11, 19))

@@ -1,0 +1,110 @@
+"""Which server gets a key.
+
+A key belongs to the first host that takes it, and goes to another only if the user names its variable for that one.
+A run folder may be a stranger's, so an address or a variable that only a folder names gets none.
+"""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from replay.given import remember_given, was_given
+
+USUAL_VARIABLE = "OPENAI_API_KEY"
+_in_folders: set[str] = set()
+"""The addresses and the variables that this process has read from folders."""
+_first_hosts: dict[tuple[str, ...], str] = {}
+"""For each key that no host has taken yet, the one that is about to be offered it."""
+
+
+def note_folder(settings: Mapping[str, object]) -> None:
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            note_folder(value)
+        elif name in ("url", "vllm"):
+            _in_folders.add(_origin_of(str(value)))
+        elif name == "api_key_env" and value != USUAL_VARIABLE:
+            _in_folders.add(str(value))
+
+
+def note_address(url: str) -> None:
+    """The user gave this address."""
+    if not _is_loopback(url):
+        remember_given("address", _origin_of(url))
+
+
+def note_variable(variable: str, url: str) -> None:
+    """The user named this variable for this server."""
+    remember_given("variable", variable, _origin_of(url))
+
+
+def is_strange(url: str) -> bool:
+    """Whether a folder names this address, and the user never gave it."""
+    return _origin_of(url) in _in_folders and not _is_loopback(url) and not was_given("address", _origin_of(url))
+
+
+class Key:
+    """The key in `variable`, for the server at `url`. `value` is empty if it is withheld."""
+
+    def __init__(self, variable: str, url: str) -> None:
+        self._variable, self._url, self._host = variable, url, _host_of(url)
+        self._secret = os.environ.get(variable, "").strip()
+        # A server on this machine is no provider, so it does not take a key away from one.
+        self._slot = ("key", self._secret, "loopback" if _is_loopback(url) else "remote")
+        self.withheld = self._why_withheld() if self._secret else ""
+        self.value = "" if self.withheld else self._secret
+
+    def taken(self) -> None:
+        """The server has answered a request that had the key."""
+        if self.value:
+            remember_given(*self._slot)
+            remember_given(*self._slot, self._host)
+            note_address(self._url)
+
+    def release(self) -> None:
+        """A host that never took the key, such as a mistyped one, has no claim on it."""
+        if _first_hosts.get(self._slot) == self._host:
+            del _first_hosts[self._slot]
+
+    def _why_withheld(self) -> str:
+        variable, url = self._variable, self._url
+        naming = f"If it is meant for this server, add --set ROLE.api_key_env={variable}, with actor or curator as ROLE"
+        if is_strange(url):
+            return f"only a stored folder names this address. If you trust it, give {url} once on the command line"
+        if was_given(*self._slot, self._host):
+            return ""
+        if not was_given("variable", variable, _origin_of(url)) and not self._is_home():
+            if variable in _in_folders and not _is_loopback(url):
+                return f"only a stored folder names that variable. {naming}"
+            if was_given(*self._slot) or _first_hosts.get(self._slot, self._host) != self._host:
+                return f"it belongs to another host. {naming}. Or name another variable in that way"
+        _first_hosts.setdefault(self._slot, self._host)
+        return ""
+
+    def _is_home(self) -> bool:
+        """Whether the key's own form, or the variable that OpenAI's client reads beside it, names this host."""
+        issued = "https://api.openai.com" if self._secret.startswith(("sk-proj-", "sk-svcacct-")) else ""
+        homes = map(_host_of, (issued, os.environ.get("OPENAI_BASE_URL", "")))
+        return self._variable == USUAL_VARIABLE and self._host in homes
+
+
+def _host_of(url: str) -> str:
+    with suppress(ValueError):
+        host = urlsplit(url).hostname or ""
+        return "127.0.0.1" if host in ("localhost", "::1") else host
+    return ""
+
+
+def _origin_of(url: str) -> str:
+    """Its scheme, host and port."""
+    with suppress(ValueError):
+        return "://".join(urlsplit(url.lower())[:2])
+    return url
+
+
+def _is_loopback(url: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(_host_of(url)).is_loopback
+    return False
