@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from anyio.from_thread import start_blocking_portal
 
 from curator.api.analysis import Place
-from curator.api.workbench import actor_named, as_model, layers_of
+from curator.api.workbench import Outside, actor_named, as_model, layers_of
 from curator.jobs import actor as actor_jobs
 from curator.jobs import lessons as lesson_jobs
 from curator.jobs import reuse
@@ -107,6 +107,7 @@ def learn_lessons(
     also_try: str | Iterable[str] = (),
     systems: str | Iterable[str] = (),
     include_held_out: bool = False,
+    outside: Outside | None = None,
     settings: Settings = None,
 ) -> dict[str, Any]:
     """Write the lessons that help to a file, and give the figures that `curator lessons --json` prints.
@@ -121,6 +122,7 @@ def learn_lessons(
         also_try: Lessons of your own.
         systems: Only the hints of these systems.
         include_held_out: Also hints from held-out tasks. No lesson is tried on those.
+        outside: What `--outside` takes, for a world that reaches outside its process.
         settings: Any others, by their dotted keys.
 
     Example:
@@ -130,11 +132,9 @@ def learn_lessons(
         ```
     """
     name, own = actor_named(actor)
-    job = Job(layers_of(settings, **{"actor.name": name}), Progress())
-    given, admission = (
-        map(lesson_jobs.own_lesson, _listed(also_try)),
-        Admission(False, include_held_out, _listed(systems)),
-    )
+    job = Job(layers_of(settings, **{"actor.name": name, "engine.outside": outside}), Progress())
+    given = map(lesson_jobs.own_lesson, _listed(also_try))
+    admission = Admission(False, include_held_out, _listed(systems))
     options = lesson_jobs.LessonOptions(",".join(_listed(tasks)), episodes, candidates, [*given], admission)
     with read_run(expand(Path(run))) as opened:
         return _block(lesson_jobs.learn_lessons, job, opened, expand(Path(out)), options, own).model_dump()
@@ -148,7 +148,8 @@ def compare_actors(
     world: str | type | None = None,
     tasks: str | Iterable[str] = (),
     episodes: int = 4,
-    out: Place = "runs/compare",
+    out: Place | None = None,
+    outside: Outside | None = None,
     settings: Settings = None,
 ) -> dict[str, Any]:
     """Play two actors on the same tasks and seeds, and give the figures that `curator actor compare --json` prints.
@@ -160,7 +161,8 @@ def compare_actors(
         world: A class, or what `--world` takes.
         tasks: A split, or the ids of tasks. By default `dev`, or all tasks if there is no such split.
         episodes: How often each actor plays each task.
-        out: Where the episodes are kept.
+        out: Where the episodes are kept. Naming it again reuses them. By default, a new folder under runs/.
+        outside: What `--outside` takes, for a world that reaches outside its process.
         settings: Any others, by their dotted keys, such as `{"actor.url": "http://localhost:8000/v1"}`.
 
     Example:
@@ -173,8 +175,9 @@ def compare_actors(
         actor_jobs.Side(first or "", own=own_first),
         actor_jobs.Side(second or "", lessons=str(lessons) if lessons else None, own=own_second),
     ]
-    job, selection = Job(layers_of(settings, world), Progress()), ",".join(_listed(tasks))
-    return _block(actor_jobs.compare_actors, job, sides, expand(Path(out)), selection, episodes)[0]
+    job = Job(layers_of(settings, world, **{"engine.outside": outside}), Progress())
+    folder = expand(Path(out)) if out else None
+    return _block(actor_jobs.compare_actors, job, sides, folder, ",".join(_listed(tasks)), episodes)[0]
 
 
 def train_actor(
@@ -183,6 +186,7 @@ def train_actor(
     out: Place | None = None,
     world: str | type | None = None,
     guide: object = None,
+    outside: Outside | None = None,
     settings: Settings = None,
 ) -> Path:
     """Train an actor by RL, as `curator actor train` does, and give the folder of the result.
@@ -192,6 +196,7 @@ def train_actor(
         out: The training folder, beside whose result `metrics.jsonl` lies. Calling again continues it.
         world: A class, or what `--world` takes.
         guide: A curator for the groups that all fail: what `load_curator` gave, or an object with a method `propose`.
+        outside: What `--outside` takes, for a world that reaches outside its process.
         settings: Any others, by their dotted keys, such as `{"guide.branches": 4}`.
 
     Example:
@@ -200,7 +205,7 @@ def train_actor(
         ```
     """
     file = Layers.of(read_toml(expand(Path(config))), str(config)) if config else Layers()
-    chosen = file + layers_of(settings, world, out=out and str(expand(Path(out))))
+    chosen = file + layers_of(settings, world, out=out and str(expand(Path(out))), **{"engine.outside": outside})
     if guide is not None:
         chosen = chosen.add(Source.COMMAND, {"guide": {}})
     _block(actor_jobs.train_actor, Job(chosen, Progress()), None if guide is None else as_model(guide))

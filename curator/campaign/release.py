@@ -13,6 +13,7 @@ from curator.campaign import manifest
 from curator.campaign.campaign import Campaign
 from curator.campaign.recipe import ARMS, GRPO, OWN, SUPERVISED
 from curator.curators.provenance import Provenance, read_provenance
+from curator.evaluation.repeats import rows_of
 from curator.evaluation.summary import Summary, summarise
 from curator.report.tables import to_markdown
 from curator.training.model_card import write_card
@@ -83,7 +84,7 @@ def _lay_out(campaign: Campaign, root: Path) -> tuple[Outcome, dict[str, str]]:
     for split, folder in {"validation": campaign.validation, "dev": campaign.dev}.items():
         (results := root / "results" / split).mkdir(parents=True)
         with read_run(folder) as run:
-            rows = sorted(run.rows, key=lambda row: (row.system, row.actor, row.trajectory_id))
+            rows = sorted(rows_of(run), key=lambda row: (row.system, row.actor, row.trajectory_id))
             write_records(results / "rows.jsonl", rows)
             summaries[split] = summarise(read_records(results / "rows.jsonl", Row))
             pools[split] = run.header.pool
@@ -122,8 +123,10 @@ def _models(campaign: Campaign) -> dict[str, tuple[Path, str]]:
             models[_place_of(name)] = folder, name
     if campaign.built:  # Full-size actors stay where they were trained.
         models |= {f"adapters/{name}": (campaign.built / name, "build") for name in ("base", "actor")}
-        trained = (campaign.canopy / "steps").glob("[0-9]*") if campaign.canopy else ()
-        models |= {f"adapters/canopy/step_{folder.name}": (folder, "canopy") for folder in trained}
+        trained = (campaign.canopy / "steps").iterdir() if campaign.canopy else ()
+        models |= {
+            f"adapters/canopy/step_{folder.name}": (folder, "canopy") for folder in trained if folder.name.isdigit()
+        }
     return models
 
 
@@ -165,6 +168,7 @@ def _result(provenance: Provenance, dev: Summary) -> str:
     spread = f" (95% interval {interval[0]:+.2f} to {interval[1]:+.2f})" if interval else ""
     return (
         f"On {own.macro['n']} Dev failures, {provenance.system} has a mean U of {own.macro['mean_u']:+.2f}{spread}, "
-        f"and {own.macro['mean_pass_at_3']:.0%} of the replays with its hints pass. "
+        f"and {own.macro['mean_pass_at_3']:.0%} of the replays with its hints pass "
+        f"({own.macro['quarantined']} quarantined). "
         "`curator report results/dev/rows.jsonl` recomputes it."
     )

@@ -1,10 +1,13 @@
 """Runs a stage unless it has been run on the same inputs by the same version. Others get a folder of their own."""
 
 import logging
+import operator
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from pydantic import Field
 
 from actor_rl.recipe import PolicyGradient
 from curator.curators.from_settings import find_curator
@@ -15,6 +18,7 @@ from curator.jobs.resolver import resolve
 from curator.starter.teacher import ScriptedTeacher, names_scripted
 from curator.training.label_files import find_labels
 from curator.training.labelling import TEACHER_TEMPERATURE
+from replay.endpoints.addresses import base_of
 from replay.files import digest
 from replay.protocols import Facts
 from replay.records import Record
@@ -39,6 +43,8 @@ class StageRecord(Record):
     seconds: float = 0.0
     done: bool = False
     quarantined: int = 0
+    addresses: list[str] = Field(default=[], exclude_if=operator.not_)
+    """The servers that it asked."""
 
 
 class Stages:
@@ -46,6 +52,10 @@ class Stages:
         self._out = out
         self.receipts: dict[str, StageRecord] = {}
         self.ran: list[str] = []
+
+    @property
+    def reused(self) -> list[str]:
+        return [name for name in self.receipts if name not in self.ran]
 
     def find(self, kind: str, name: str, table: Table) -> tuple[Path, StageRecord]:
         """The stage's folder, and how far it has come."""
@@ -63,13 +73,15 @@ class Stages:
         quarantined something is run again by the next command.
         """
         folder, receipt = self.find(kind, name, table)
-        if not receipt.done and name not in self.receipts:
+        addresses = sorted(_addresses(table))
+        # Another address may serve another model. The stage's own folder then decides what is played again or refused.
+        if not (receipt.done and receipt.addresses == addresses) and name not in self.receipts:
             log.info("Stage %s, in %s", name, folder)
             self.ran.append(name)
             began, outcome = time.monotonic(), Table()
             try:
                 lost = work(table | {"out": str(folder)})
-                outcome = {"done": not (lost and retries), "quarantined": lost}
+                outcome = {"done": not (lost and retries), "quarantined": lost, "addresses": addresses}
             finally:
                 seconds = round(receipt.seconds + time.monotonic() - began, 1)
                 receipt = receipt.model_copy(update={"seconds": seconds, **outcome})
@@ -79,14 +91,23 @@ class Stages:
         return folder
 
 
+def _addresses(table: Table, prefix: str = "") -> Iterator[str]:
+    """Such as "teacher.url=http://localhost:8001/v1". Weights on a vLLM server are known by their content."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _addresses(value, f"{prefix}{key}.")
+        elif key == "url" and value:
+            yield f"{prefix}url={base_of(value)}"
+
+
 def _inputs(table: Table) -> Table:
     """The settings, with the content of models, prompts, tasks and data in the place of their paths."""
     found = _without_incidental(table)
     if "engine" in table:
         play: Table = {key: table[key] for key in ("actor", "engine") if key in table}
-        found["actor"] = (
-            ActorSetup(resolve(PlaySettings, Layers.of(play))).facts if "name" in table.get("actor", {}) else None
-        )
+        # GRPO and evaluations have no actor of their own: their labels or their pool hold its identity.
+        plays = "name" in table.get("actor", {}) or "tasks" in table or "tasks" in table.get("train", {})
+        found["actor"] = ActorSetup(resolve(PlaySettings, Layers.of(play))).facts if plays else None
     if "curator" in table:
         found["curator"] = find_curator(Layers.of(table["curator"]), table.get("role")).facts()
     if (teacher := table.get("teacher")) and isinstance(teacher, dict) and teacher.get("name") != "scripted":

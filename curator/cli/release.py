@@ -16,6 +16,7 @@ from curator.cli.report import print_summary
 from curator.cli.terminal import note, plain, print_json, progress_bars, say
 from curator.cli.terminal import out as console
 from curator.curators import provenance
+from curator.evaluation.repeats import rows_of
 from curator.evaluation.summary import summarise
 from replay.errors import BadInput, Fatal
 from replay.files import bundled
@@ -54,13 +55,15 @@ def campaign(
         result: dict[str, object] = {"ran": it.stages.ran}
         if not stage:
             result |= {"release": str(root), "dev": str(it.dev), **release(it, root).model_dump()}
+    result["reused"] = it.stages.reused
+    note(f"Reused {len(it.stages.reused)} of {len(it.stages.receipts)} stages.")
     if as_json:
         print_json(result)
     elif stage:
         say(f"{stage} is done. Stages run: {', '.join(it.stages.ran) or 'none, as all were up to date'}.")
     else:
         with read_run(it.dev) as run:
-            print_summary(summarise(run.rows), list(run.header.notes.values()), "table")
+            print_summary(summarise(rows_of(run)), list(run.header.notes.values()), "table")
         say(f"Chosen on validation: {it.chosen}. The release: {root}\nFor report.html: curator report {it.dev}")
     if lost := {name: receipt.quarantined for name, receipt in it.stages.receipts.items() if receipt.quarantined}:
         counts = ", ".join(f"{count} in {name}" for name, count in lost.items())

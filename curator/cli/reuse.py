@@ -31,7 +31,6 @@ from curator.jobs.reuse import Conversations, sieve_of, write_dataset
 from curator.lessons.trials import Gain
 from curator.repair.proven import Admission, describe_left_out
 from curator.training.datasets import Kind
-from replay.branching.lessons import read_lessons
 from replay.store.run import read_run
 
 OutFile = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
@@ -86,10 +85,8 @@ def lessons(
 
     Those of --lessons are tried too. Give the file that this writes to any command as --lessons.
     """
-    file = read_lessons(flags.lessons or "")
-    given = [*file.lessons, *map(own_lesson, own or ())]
     admission = Admission(False, include_held_out, system or ())
-    options = LessonOptions(tasks, episodes, candidates, given, admission, file.scenarios)
+    options = LessonOptions(tasks, episodes, candidates, [*map(own_lesson, own or ())], admission)
     with read_run(folder) as run, progress_bars() as progress:
         job = Job(flags.layers(config, seed=seed, token_budget=token_budget), progress)
         report = asyncio.run(learn_lessons(job, run, out, options))
@@ -107,6 +104,7 @@ def _print_lessons(report: LessonReport) -> None:
         table.add_row(*said, str(own.hints), _points(own.alone), _points(own.added), own.status)
     console.print(table)
     say("Gains are in points of pass rate, on the tasks that a lesson applies to, with 95% intervals.", "dim")
+    say(f"{len(report.faults)} episode(s) quarantined.", "dim")
     if not report.together:
         say(f"Nothing helps clearly: no lesson was confirmed, so {report.out} holds none.")
         return
@@ -118,6 +116,6 @@ def _print_lessons(report: LessonReport) -> None:
 def _points(gain: Gain | None) -> str:
     if gain is None:
         return ""
-    return f"{100 * gain.gain:+.1f}" + (
-        " [{:+.1f}, {:+.1f}]".format(*(100 * e for e in gain.interval)) if gain.interval else ""
-    )
+    interval = " [{:+.1f}, {:+.1f}]".format(*(100 * end for end in gain.interval)) if gain.interval else ""
+    quarantined = f" ({gain.quarantined} quarantined)" if gain.quarantined else ""
+    return f"{100 * gain.gain:+.1f}{interval}{quarantined}"

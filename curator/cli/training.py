@@ -30,6 +30,7 @@ from curator.jobs.reuse import labels_for
 from curator.training.labelling import LabelConfig
 from curator.training.recipes import DpoConfig, GrpoConfig, SftConfig
 from replay.errors import BadInput, Fatal
+from replay.progress import Progress
 from replay.settings.layers import Layers
 
 commands = Typer()
@@ -70,9 +71,10 @@ def label(
     with progress_bars() as progress:
         manifest, faults = asyncio.run(label_failures(Job(chosen, progress)))
     if as_json:
-        print_json(manifest.model_dump())
+        print_json(manifest.model_dump() | {"reused": progress.reused})
     else:
         counts = "{examples} examples and {pairs} pairs, from {candidates} repairs of {failures} failures"
+        counts += ", {quarantined} quarantined"
         say(f"{chosen.read(LabelConfig).out}: {counts.format(**dict(manifest))}")
     exit_if_quarantined([*faults], "episode or repair")
 
@@ -99,7 +101,7 @@ def _offline(method: str, schema: type[SftConfig | DpoConfig], purpose: str) -> 
                 if isinstance(config, DpoConfig)
                 else train_sft(config, progress, labels)
             )
-            _print_adapter(final, config.role, as_json)
+            _print_adapter(final, config.role, progress, as_json)
 
 
 _offline("sft", SftConfig, "Train a new LoRA, as a joint curator, a selector or a decoder, on repairs that helped.")
@@ -124,7 +126,8 @@ def grpo(
     with as_rank_zero(), progress_bars() as progress:
         lines = asyncio.run(train_by_grpo(Job(chosen, progress)))
     final = Path(chosen.read(GrpoConfig).out, "final")
-    report_training(final, lines, f"Use it with: curator repair RUN --curator {shlex.quote(str(final))}", as_json)
+    advice = f"Use it with: curator repair RUN --curator {shlex.quote(str(final))}"
+    report_training(final, lines, advice, as_json, {"steps": progress.reused["steps"]})
 
 
 @_starter.command()
@@ -137,24 +140,25 @@ def build(
 
     with progress_bars() as progress:
         final = starter.build(chosen.read(starter.BuildConfig), progress)
-    _print_result(final, f"The models are {final / 'base'} and {final / 'actor'}.", as_json)
+    _print_result(final, f"The models are {final / 'base'} and {final / 'actor'}.", progress, as_json)
 
 
 def _layers(path: Path, out: Path | None, seed: int | None, overrides: list[str] | None) -> Layers:
     return Layers.of_command(path, {"out": out and str(out), "seed": seed}, overrides)
 
 
-def _print_adapter(final: Path, role: str, as_json: bool) -> None:
+def _print_adapter(final: Path, role: str, progress: Progress, as_json: bool) -> None:
     flags = {
         "joint": "--curator {}",
         "selector": "--curator {} --decoder NAME",
         "decoder": "--curator NAME --decoder {}",
     }
-    _print_result(final, f"Use it with: curator repair RUN {flags[role].format(shlex.quote(str(final)))}", as_json)
+    advice = f"Use it with: curator repair RUN {flags[role].format(shlex.quote(str(final)))}"
+    _print_result(final, advice, progress, as_json)
 
 
-def _print_result(final: Path, text: str, as_json: bool) -> None:
+def _print_result(final: Path, text: str, progress: Progress, as_json: bool) -> None:
     if as_json:
-        print_json({"final": str(final)})
+        print_json({"final": str(final), "reused": {"steps": progress.reused["steps"]}})
     else:
         say(text)

@@ -12,6 +12,7 @@ from curator.jobs.actor_setup import ActorSetup, recorded_setup, setup_for
 from curator.jobs.job import Job
 from curator.jobs.resolver import curator_for
 from curator.jobs.reuse import labels_for
+from curator.repair.earlier import reused_in
 from curator.repair.rows import failed_ids
 from curator.starter.teacher import ScriptedTeacher, names_scripted
 from curator.training.folder import training_folder
@@ -25,7 +26,7 @@ from replay.records import Trajectory
 from replay.settings.layers import Layers, Source
 from replay.store.output_folder import require_same
 from replay.store.run import read_run, write_run
-from replay.worlds.splits import training_tasks
+from replay.worlds.splits import training_tasks, untrainable_tasks
 
 
 async def label_failures(job: Job, actor: str | None = None) -> tuple[Manifest, list[str]]:
@@ -35,17 +36,20 @@ async def label_failures(job: Job, actor: str | None = None) -> tuple[Manifest, 
     setup = ActorSetup(config, actor) if actor else setup
     task_ids = training_tasks(setup.tasks, config.tasks, include_held_out=config.include_held_out)
     scenarios = {task_id: setup.tasks.scenario(task_id) for task_id in task_ids}
+    # For a trainer on a machine that lacks the world.
+    held_out = untrainable_tasks(setup.tasks) if config.include_held_out else ()
     model = None if is_scripted(config.teacher, setup) else _sampled(config.teacher, setup)
     learner = config.student and _sampled(config.student, setup)
     with write_run(folder) as run:
         setup.bind(run)
-        setup.warn_if_greedy()
         async with (
             setup.replayer(run, job.engine) as replayer,
             _teacher(model, config.seed) as teacher,
             _teacher(learner, config.seed) if learner else nullcontext() as student,
         ):
-            return await label(replayer, teacher, config, scenarios, job.progress, student)
+            labelled = await label(replayer, teacher, config, scenarios, job.progress, student, held_out)
+        job.progress.reused.update(reused_in(run))
+        return labelled
 
 
 def is_scripted(settings: CuratorSettings, setup: ActorSetup) -> bool:
@@ -67,10 +71,11 @@ def _sampled(settings: CuratorSettings, setup: ActorSetup) -> CuratorModel:
 @asynccontextmanager
 async def _teacher(model: CuratorModel | None, seed: int) -> AsyncIterator[Teacher]:
     if model is None:
-        yield Teacher(ScriptedTeacher.name, ScriptedTeacher(seed), {"teacher": ScriptedTeacher.name, "seed": seed})
+        name = ScriptedTeacher.name
+        yield Teacher(name, ScriptedTeacher(seed), {"teacher": name, "seed": seed}, CuratorSettings(name=name))
         return
     async with model.open() as curator:
-        yield Teacher(model.settings.name, curator, model.facts())
+        yield Teacher(model.settings.name, curator, model.facts(), model.settings)
 
 
 async def train_by_grpo(job: Job) -> list[Metrics]:
@@ -104,7 +109,6 @@ async def train_by_grpo(job: Job) -> list[Metrics]:
             run = stack.enter_context(write_run(Path(config.out, "replays", str(number))))
             setup.meter = actors[0][0].meter
             setup.bind(run)
-            setup.warn_if_greedy()
             replayer = await stack.enter_async_context(setup.replayer(run, job.engine))
             scorer = RepairScorer(replayer, config.train.baseline, config.train.early_stop)
             failures += [Failure(trajectory, scorer) for trajectory in failed]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from curator.jobs.actor import MOST_EPISODES
+from curator.jobs.actor import MOST_EPISODES, folder_for
 from curator.jobs.actor_setup import ActorSetup
 from curator.jobs.job import Job
 from curator.jobs.resolver import RunSettings, resolve, to_continue
@@ -17,7 +17,7 @@ from curator.lessons.trials import Gain, Outcome, Trials, can_pass
 from curator.repair.proven import Admission
 from curator.training.held_out import uses_in_run
 from replay.actions.conversation import opening
-from replay.branching.lessons import Lesson, LessonFile
+from replay.branching.lessons import Lesson, LessonFile, read_lessons
 from replay.errors import BadInput, Fatal
 from replay.files import digest
 from replay.limits import MAX_LESSONS
@@ -38,8 +38,6 @@ class LessonOptions:
     own: Sequence[Lesson] = ()
     """The user's, which are tried beside the drafted ones."""
     admission: Admission = field(default_factory=Admission)
-    known_scenarios: Sequence[str] = ()
-    """Those that the user's lessons came from."""
 
 
 class LessonReport(Record):
@@ -54,11 +52,18 @@ class LessonReport(Record):
     together: Gain | None
     """All the kept lessons against none, on the confirming scenarios."""
     faults: list[str]
+    reused: dict[str, int]
+    """The trials that were stored already are its "branches"."""
     run: str
 
 
 async def learn_lessons(job: Job, run: Run, out: Path, options: LessonOptions, actor: object = None) -> LessonReport:
-    """`actor` is one that is a Python object. The trials are kept in a run of their own, inside `run`."""
+    """`actor` is one that is a Python object. The trials are kept in a run of their own, inside `run`.
+
+    The lessons that the job's settings name are tried too.
+    """
+    given = read_lessons(str(job.chosen.section("actor").merged.get("lessons", "")))
+    options = replace(options, own=[*given.lessons, *options.own])
     _check(options)
     refuse_run_file(out)
     check_output(out, "lessons")
@@ -74,8 +79,8 @@ async def learn_lessons(job: Job, run: Run, out: Path, options: LessonOptions, a
     instructions = defaultdict[str, list[str]](list)
     for task_id, instruction in {t.task_id: t.instruction for t in judged}.items():
         instructions[tasks.scenario(task_id)].append(instruction)
-    sources = {*options.known_scenarios, *(hint.scenario for hint in hints)}
-    rounds = _trial_tasks(tasks, uses, options.tasks, instructions, sources)
+    used = set(given.scenarios).difference(given.confirmed_on) if given.lessons else set()
+    rounds = _trial_tasks(tasks, uses, options.tasks, instructions, {hint.scenario for hint in hints}, used)
     choosing, confirming = (sorted(set(map(tasks.scenario, task_ids))) for task_ids in rounds)
     hints = [hint for hint in hints if hint.scenario not in confirming]
     if not hints and not options.own:
@@ -89,7 +94,7 @@ async def learn_lessons(job: Job, run: Run, out: Path, options: LessonOptions, a
     if not any(can_pass(candidate.lesson, first, second) for candidate in candidates):
         raise BadInput("these lessons apply to too few scenarios to be tested. Widen their `when`, or add tasks.")
 
-    with write_run(run.folder / "trials" / digest(setup.facts)[:8]) as kept_in:
+    with write_run(folder_for(setup, run.folder / "trials" / digest(setup.facts)[:8], actor)) as kept_in:
         setup.bind(kept_in)
         async with setup.replayer(kept_in, job.engine) as replayer:
             trials = Trials(replayer, first, second, options.episodes, job.progress)
@@ -100,8 +105,8 @@ async def learn_lessons(job: Job, run: Run, out: Path, options: LessonOptions, a
         raise Fatal(
             f"no trial was judged, so {out} is not written. The first fault: {next(iter(trials.faults.values()))}"
         )
-    seen = {*options.known_scenarios, *(hint.scenario for hint in hints), *choosing, *confirming}
-    file = LessonFile(lessons=kept, scenarios=sorted(seen))
+    seen = {*given.scenarios, *(hint.scenario for hint in hints), *choosing, *confirming}
+    file = LessonFile(lessons=kept, scenarios=sorted(seen), confirmed_on=confirming)
     write_output(out, [file.model_dump_json(indent=2).encode(), b"\n"], "lessons")
     return LessonReport(
         out=str(out),
@@ -112,6 +117,7 @@ async def learn_lessons(job: Job, run: Run, out: Path, options: LessonOptions, a
         lessons=outcomes,
         together=together,
         faults=[*trials.faults.values()],
+        reused={"branches": kept_in.reused["branches"]},
         run=str(kept_in.folder),
     )
 
@@ -129,7 +135,12 @@ def own_lesson(text: str) -> Lesson:
 
 
 def _trial_tasks(
-    tasks: TaskSet, uses: Mapping[str, Use], selection: str | None, played: Collection[str], sources: Collection[str]
+    tasks: TaskSet,
+    uses: Mapping[str, Use],
+    selection: str | None,
+    played: Collection[str],
+    sources: Collection[str],
+    used: Collection[str],
 ) -> tuple[list[str], list[str]]:
     """Those that choose, and those that confirm. None is held out, even if the user selects it."""
     by_scenario = defaultdict[str, list[str]](list)
@@ -137,7 +148,7 @@ def _trial_tasks(
         if uses[task_id] != "held out":
             by_scenario[tasks.scenario(task_id)].append(task_id)
     validation = {name for name, task_ids in by_scenario.items() if uses[task_ids[0]] == "validation"}
-    division = divide(by_scenario, validation, played, sources)
+    division = divide(by_scenario, validation=validation, played=played, sources=sources, used=used)
     return (
         spread(division.choosing, by_scenario, None if selection else MOST_CHOOSING_TASKS),
         spread(division.confirming, by_scenario, None if selection else MOST_CONFIRMING_TASKS),

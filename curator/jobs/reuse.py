@@ -31,7 +31,7 @@ from replay.settings.loader import read_toml
 from replay.settings.schema import ActorSettings, PlaySettings
 from replay.store.output_folder import write_output
 from replay.store.run import HEADER, Run, read_run
-from replay.worlds.splits import TRAINED_ON
+from replay.worlds.splits import INSIST, TRAINED_ON
 
 log = logging.getLogger(__name__)
 
@@ -175,27 +175,21 @@ def labels_for(config: SftConfig | DpoConfig | GrpoConfig) -> Labels:
 
 def _without_held_out(labels: Labels, folder: Path, chosen: Layers) -> Labels:
     """A task may have been moved to another split since it was labelled, and earlier releases labelled any task."""
+    manifest = labels.manifests[folder]
     with ExitStack() as stack:
         try:
             run = stack.enter_context(read_run(folder))
             tasks = find_tasks(run_engine(run, chosen)) if run.header.actors else None
         except (BadInput, Fatal):
-            tasks = None
-        if tasks is None:  # SFT and DPO need no world, so labels may be taken to a machine that lacks it.
-            log.warning("The world of %s is not here, so its splits are taken to be as they were.", folder)
-            return labels
-        labelled = labels.manifests[folder].tasks
-        held = untrainable(run, tasks).intersection(labelled)
+            tasks = None  # SFT and DPO need no world, so labels may be taken to a machine that lacks it.
+        held = (untrainable(run, tasks) if tasks else set(manifest.held_out)).intersection(manifest.tasks)
     if not held:
         return labels
-    if len(held) == len(labelled):
+    if len(held) == len(manifest.tasks):
         raise _only_held_out(folder)
     log.info("%s: Left out: %d task(s) that are held out, or are for validation.", folder, len(held))
-    return labels.without(folder, held, set(map(tasks.scenario, held)))
+    return labels.without(folder, held, set(map(tasks.scenario, held & tasks.task_ids())) if tasks else ())
 
 
 def _only_held_out(folder: Path) -> BadInput:
-    return BadInput(
-        f"{folder} has only Dev, validation or other held-out tasks. {TRAINED_ON} "
-        "To learn from these all the same, set include_held_out=true."
-    )
+    return BadInput(f"{folder} has only Dev, validation or other held-out tasks. {TRAINED_ON} {INSIST}")

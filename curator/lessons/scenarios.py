@@ -20,9 +20,17 @@ class Division:
 
 
 def divide(
-    scenarios: Collection[str], validation: Collection[str], played: Collection[str], sources: Collection[str]
+    scenarios: Collection[str],
+    *,
+    validation: Collection[str] = (),
+    played: Collection[str] = (),
+    sources: Collection[str] = (),
+    used: Collection[str] = (),
 ) -> Division:
-    """`sources` gave hints. Those of a confirming scenario go unused, so unplayed scenarios confirm first."""
+    """`sources` gave hints. Those of a confirming scenario are dropped, so unplayed scenarios confirm first.
+
+    `used` are those that the user's lessons came from or were chosen on. They never confirm.
+    """
     fewest = FEWEST_CHOOSING + FEWEST_CONFIRMING
     if len(scenarios) < fewest:
         raise BadInput(
@@ -30,16 +38,21 @@ def divide(
             f"{FEWEST_CHOOSING} to choose one and {FEWEST_CONFIRMING} others to confirm it. More episodes of one "
             "scenario are no substitute. Add tasks of other scenarios, or write the file of lessons yourself."
         )
-    shuffled = sorted(scenarios, key=digest)
-    fresh = [name for name in shuffled if name in validation or (name not in played and name not in sources)]
+    unused = sorted(set(scenarios).difference(used), key=digest)
+    if len(unused) < FEWEST_CONFIRMING:
+        raise BadInput(
+            f"there are too few scenarios to confirm the lessons of --lessons: it takes {FEWEST_CONFIRMING} that did "
+            f"not choose them, and there are {len(unused)}. Add tasks of other scenarios, or leave out --lessons."
+        )
+    fresh = [name for name in unused if name in validation or (name not in played and name not in sources)]
     fresh.sort(key=lambda name: name not in validation)
-    others = sorted(set(shuffled).difference(fresh), key=digest)
+    others = sorted(set(unused).difference(fresh), key=digest)
     # Both sides get their share of the sources: where the actor failed, any change looks like a gain.
     kinds = [name for name in others if name not in sources], [name for name in others if name in sources]
     place = {name: rank / len(kind) for kind in kinds for rank, name in enumerate(kind, start=1)}
     order = [*fresh, *sorted(place, key=place.__getitem__)]
-    count = min(math.ceil(len(order) * FEWEST_CONFIRMING / fewest), MOST_CONFIRMING_TASKS)
-    return Division(choosing=order[count:][::-1], confirming=order[:count])
+    count = min(math.ceil(len(scenarios) * FEWEST_CONFIRMING / fewest), MOST_CONFIRMING_TASKS)
+    return Division(choosing=sorted(set(scenarios).difference(order[:count]), key=digest), confirming=order[:count])
 
 
 def spread(scenarios: Sequence[str], tasks: Mapping[str, Sequence[str]], most: int | None) -> list[str]:

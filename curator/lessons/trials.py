@@ -21,12 +21,14 @@ from replay.episode import derive_seed
 from replay.progress import Progress
 from replay.records import Branch, Trajectory, Value, scenario_of
 
-CHOOSING = 0.2
-CONFIRMING = 0.05
-"""The most that p may be in each round."""
+CHOOSING = 0.25
+"""The most that p may be for a lesson to be chosen."""
+RISK = 0.05
+"""The most that the chance may be of keeping any useless lesson, however many are tried."""
+_FIRST_SHARE = 0.7
 FEWEST_CHOOSING = 3
 FEWEST_CONFIRMING = 5
-"""With n scenarios, p is at least 2 ** -n. So with fewer than these, no lesson could pass."""
+"""With n scenarios, p is at least 2 ** -n. So no lesson could be confirmed on fewer than five."""
 _GAIN = Metric("gain", "gain", -1, 1)
 
 Status = Literal["kept", "no gain", "adds nothing", "not confirmed", "not tried"]
@@ -41,6 +43,8 @@ class Gain(Value):
     pairs: int
     won: int
     lost: int
+    quarantined: int
+    """The pairs that are left out, since an episode of theirs has no verdict."""
     scenarios: int
     chance: float
     """That a lesson which does nothing gains this much over these scenarios."""
@@ -86,25 +90,26 @@ class Trials:
     faults: dict[tuple[str, int, str | None], str] = field(default_factory=dict)
 
     async def decide(self, candidates: Sequence[Candidate]) -> list[Outcome]:
-        """The chosen lessons are confirmed in their order, and the first that fails ends it.
+        """The chosen lessons are confirmed in their order. Each that fails uses up a share of `RISK`.
 
-        A useless lesson is then kept only if the first useless one passes. So `CONFIRMING` bounds the chance of
-        keeping any, however many candidates there are.
+        Until a useless lesson is kept, no two of them are tested at the same level, and the levels add up to `RISK`.
         """
         outcomes = await self._choose(candidates)
         chosen = [place for place, outcome in enumerate(outcomes) if outcome.status == "not confirmed"]
         advance = self.progress.stage("Confirming", len(chosen))
         kept: list[Lesson] = []
+        level = RISK * _FIRST_SHARE
         for place in chosen:
             lesson = Lesson(text=outcomes[place].text, when=outcomes[place].when)
-            added = await self.gain(self.confirming, kept, [*kept, lesson])
-            confirmed = added is not None and added.chance <= CONFIRMING
-            status = "kept" if confirmed else "not confirmed"
-            outcomes[place] = outcomes[place].model_copy(update={"added": added, "status": status})
-            if not confirmed:
-                advance(len(chosen) - len(kept))
-                break
-            kept.append(lesson)
+            if 2 ** -reach(lesson, self.confirming) <= level:  # Otherwise no result could confirm it.
+                added = await self.gain(self.confirming, kept, [*kept, lesson])
+                status: Status = "not confirmed" if added else "not tried"
+                if added and added.chance <= level:
+                    status = "kept"
+                    kept.append(lesson)
+                else:
+                    level *= 1 - _FIRST_SHARE
+                outcomes[place] = outcomes[place].model_copy(update={"added": added, "status": status})
             advance(1)
         return outcomes
 
@@ -138,6 +143,7 @@ class Trials:
         """On the tasks that get other advice from `after` than from `before`. None if no pair was judged."""
         settings = self.replayer.settings
         changes: list[tuple[Trajectory, int]] = []
+        unjudged: list[Trajectory] = []
 
         async def play(opening: Trajectory) -> None:
             # Seeds that tasks shared could make their luck alike, and the test takes scenarios as independent.
@@ -148,9 +154,11 @@ class Trials:
                 for old, new in zip(played[0::2], played[1::2], strict=True):
                     if old.verdict and new.verdict:
                         changes.append((opening, new.verdict.passed - old.verdict.passed))
+                    else:
+                        unjudged.append(opening)
 
         await for_each(openings, play, max(1, settings.concurrency // self.episodes))
-        return _gain_of(changes) if changes else None
+        return _gain_of(changes, len(unjudged)) if changes else None
 
     async def _branch(self, opening: Trajectory, seed: int, advice: str | None) -> Branch:
         branch = await self.replayer.branch(opening, 0, seed, advice)
@@ -159,7 +167,7 @@ class Trials:
         return branch
 
 
-def _gain_of(changes: Sequence[tuple[Trajectory, int]]) -> Gain:
+def _gain_of(changes: Sequence[tuple[Trajectory, int]], quarantined: int) -> Gain:
     """The episodes of a scenario are alike, and may be one episode repeated. So the test gets one value from each."""
     named = [(scenario_of(opening.task_id, opening.scenario), change) for opening, change in changes]
     by_scenario = defaultdict[str, list[int]](list)
@@ -173,6 +181,7 @@ def _gain_of(changes: Sequence[tuple[Trajectory, int]]) -> Gain:
         pairs=len(values),
         won=values.count(1),
         lost=values.count(-1),
+        quarantined=quarantined,
         scenarios=len(by_scenario),
         chance=chance_of([sum(scenario_changes) for scenario_changes in by_scenario.values()]),
     )

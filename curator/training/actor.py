@@ -50,9 +50,11 @@ from replay.records import Repair, Step, Trajectory
 from replay.settings.prompts import Prompt
 from replay.settings.schema import ActorSettings
 from replay.store.output_folder import replacing
+from replay.store.storable import storable
 
 log = logging.getLogger(__name__)
 
+_READ = "the prompts and outputs"
 _TRAINED_FOR = {"prompt", "thinking", "keep_thinking", "output_chars", "max_turns", "max_tokens", "turn_tokens"}
 
 
@@ -84,7 +86,7 @@ class _Lineage:
                 prompt_sha256=Prompt(self.actor.prompt).hash,
                 training_manifest_sha256=self.data,
                 training_scenarios=sorted({*self.scenarios, *(origin.training_scenarios if origin else ())}),
-                training_arguments=self.arguments | {"train.steps": steps},
+                training_arguments=storable(self.arguments) | {"train.steps": steps},
                 starter=bool(origin and origin.starter),
                 settings=self.actor.model_dump(include=_TRAINED_FOR),
             ).save(draft)
@@ -175,6 +177,9 @@ async def run_distillation(
         [[first.trajectory_id, len(first.prefix), [s.code + s.reply for s in steps]] for first, steps in shown]
     )
     facts = chosen | start.facts("actor") | actor.facts("actor") | {"the conversations": data}
+    if not begun or _READ in begun:  # Folders of format 1 may lack it.
+        read = ([*first.messages, *first.prefix, *steps] for first, steps in shown)
+        facts[_READ] = digest([[part.model_dump(include={"content", "output"}) for part in parts] for parts in read])
     train = PolicyGradient(**own.model_dump(include=set(PolicyGradient.model_fields)), weight_decay=0)
     spec = LearnersSpec(
         {"actor": PolicySpec(start, partial(TokenPolicy, temperature=1))}, actor, train, lora, config.seed, Imitator

@@ -54,6 +54,9 @@ class Manifest(Record):
     pairs: int = 0
     quarantined: int
     files: dict[str, str]
+    held_out: list[str] = Field(
+        default=[], exclude_if=operator.not_, description="those of the tasks that were not training tasks"
+    )
     calls_tools: bool = Field(default=False, exclude_if=operator.not_, description="whether its actor does")
 
 

@@ -1,7 +1,7 @@
 """`curator label`: a teacher proposes repairs, and replay sorts them into SFT examples and DPO pairs."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,8 @@ from pathlib import Path
 from pydantic import Field
 
 from actor_rl.gpu_layout import Node
-from curator.curators.protocol import Curator, NamedCurator
+from curator.curators.protocol import Curator, CuratorSettings, NamedCurator
+from curator.repair.earlier import bind_curator
 from curator.repair.rows import System, draw_name, failed_ids, proposal_row, propose_all, stored_proposals
 from curator.training.label_files import EXAMPLES, MANIFEST, PREFERENCES, TEACHER, Manifest
 from curator.training.recipes import HELD_OUT
@@ -25,7 +26,7 @@ from replay.protocols import Facts
 from replay.records import StoredProposal
 from replay.settings.schema import PlaySettings
 from replay.store.jsonl import read_record, write_record, write_records
-from replay.store.output_folder import fingerprints, merged_into, merging, require_ours
+from replay.store.output_folder import Fingerprint, fingerprints, merged_into, merging, require_ours
 from replay.store.run import Run
 
 _RECEIPT = "labels"
@@ -59,6 +60,7 @@ class Teacher:
     name: str
     curator: Curator
     facts: Facts
+    settings: CuratorSettings
 
 
 async def label(
@@ -68,6 +70,7 @@ async def label(
     scenarios: Mapping[str, str],
     progress: Progress,
     student: Teacher | None = None,
+    held_out: Collection[str] = (),
 ) -> tuple[Manifest, list[str]]:
     """`scenarios` has that of each task to play. Also returns why work was quarantined.
 
@@ -75,13 +78,13 @@ async def label(
     """
     run, scorer = replayer.run, RepairScorer(replayer, config.baseline, config.early_stop)
     asked = {System(TEACHER, candidates=config.candidates): teacher}
-    run.bind_system(TEACHER, teacher.facts)
+    bind_curator(run, TEACHER, teacher.facts, teacher.settings)
     if student:
         facts = student.facts | {"candidates": config.student_candidates}
-        run.bind_system(name := f"{STUDENT} {digest(facts)[:6]}", facts)
+        bind_curator(run, name := f"{STUDENT} {digest(facts)[:6]}", facts, student.settings)
         asked[System(name, candidates=config.student_candidates)] = student
     before = read_record(run.folder / MANIFEST, Manifest) if (run.folder / MANIFEST).is_file() else None
-    _check_labels(run.folder, before)
+    ours = _check_labels(run.folder, before)
     tasks, failures, faults = await _collect(replayer, config, list(scenarios), before, progress)
     for system, own in asked.items():
         lost = await propose_all(run, own.curator, system, failures, config.concurrency, progress, replayer.meter)
@@ -100,22 +103,22 @@ async def label(
 
     def write() -> Manifest:
         done = [found[name] for name in failures if name in found]
-        files = _write_labels(run.folder, done, before)
+        tasks_so_far = {*tasks, *(before.tasks if before else ())}
         manifest = Manifest(
             teacher=teacher.name,
             identity=replayer.identity,
             calls_tools=config.actor.action_format not in ("code", "shell"),
-            tasks=sorted({*tasks, *(before.tasks if before else ())}),
+            tasks=sorted(tasks_so_far),
+            held_out=sorted(tasks_so_far.intersection(held_out)),
             scenarios=sorted({*(scenarios[task_id] for task_id in tasks), *(before.scenarios if before else ())}),
             failures=len(done),
             candidates=sum(len(own.scores) for own in done),
             examples=sum(len(own.examples) for own in done),
             pairs=sum(len(own.preferences) for own in done),
             quarantined=len(faults) + len(scorer.faults),
-            files=files,
+            files={},
         )
-        write_record(run.folder / MANIFEST, manifest)
-        return manifest
+        return _write_labels(run.folder, done, manifest, before, ours)
 
     run.note("labels", " ".join(_describe(config)))
     lanes = config.concurrency // (2 if config.early_stop else 2 * config.candidates)
@@ -178,8 +181,10 @@ def _describe(config: LabelConfig) -> Iterator[str]:
         yield "Replays stopped early, and some repairs have no row. The figures are therefore no fair measure."
 
 
-def _write_labels(folder: Path, done: Sequence[Sorted], before: Manifest | None) -> dict[str, str]:
-    """Returns the hash of each file."""
+def _write_labels(
+    folder: Path, done: Sequence[Sorted], manifest: Manifest, before: Manifest | None, ours: Collection[Fingerprint]
+) -> Manifest:
+    """Returns `manifest` with the hash of each file."""
     examples = [example for own in done for example in own.examples]
     preferences = [preference for own in done for preference in own.preferences]
     if before and (len(examples) < before.examples or len(preferences) < before.pairs):
@@ -188,13 +193,20 @@ def _write_labels(folder: Path, done: Sequence[Sorted], before: Manifest | None)
             f"{len(examples)} and {len(preferences)}, so its labels stay as they are. Restore candidates, meaningful, "
             "examples_per_failure, baseline, early_stop and seed, or choose a new folder."
         )
-    with merging(folder, _RECEIPT, before.files.items() if before else ()) as draft:
+    with merging(folder, _RECEIPT, ours) as draft:
         write_records(draft / EXAMPLES, examples)
         write_records(draft / PREFERENCES, preferences)
-    return {name: file_digest(folder / name) for name in (EXAMPLES, PREFERENCES)}
+        files = {name: file_digest(draft / name) for name in (EXAMPLES, PREFERENCES)}
+        manifest = manifest.model_copy(update={"files": files})
+        write_record(draft / MANIFEST, manifest)
+    return manifest
 
 
-def _check_labels(folder: Path, before: Manifest | None) -> None:
-    """Refuse, before anything is spent, files of labels that the user has edited."""
-    present = {(name, found) for name in (EXAMPLES, PREFERENCES) for _, found in fingerprints(folder / name)}
-    require_ours(folder, present, merged_into(folder, _RECEIPT).union(before.files.items() if before else ()))
+def _check_labels(folder: Path, before: Manifest | None) -> set[Fingerprint]:
+    """Refuse, before anything is spent, files of labels that the user has edited. Returns those that are ours."""
+    present = {(name, found) for name in (EXAMPLES, PREFERENCES, MANIFEST) for _, found in fingerprints(folder / name)}
+    ours = merged_into(folder, _RECEIPT)
+    if before and not ours:  # Earlier releases left no receipt, but their manifest has the hashes.
+        ours = {*before.files.items(), (MANIFEST, dict(present)[MANIFEST])}
+    require_ours(folder, present, ours)
+    return ours

@@ -131,6 +131,8 @@ class _Reporter(TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._advance = self._progress.stage("Training", state.max_steps)
         self._advance(state.global_step)
+        self._progress.reused["steps"] += state.global_step
+        log.info("Reused %d of %d training steps.", state.global_step, state.max_steps)
         self._metrics_log.rewind([entry for entry in state.log_history if "loss" in entry])
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:

@@ -1,5 +1,6 @@
 """Lessons: advice that an actor gets with its task, from the file that `--lessons` names."""
 
+import operator
 import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated
@@ -41,7 +42,10 @@ class Lesson(Value):
 
 class LessonFile(Record):
     lessons: list[Lesson] = Field(max_length=MAX_LESSONS)
-    scenarios: list[str] = Field(default=[], description="those that the lessons came from or were chosen on")
+    scenarios: list[str] = Field(default=[], description="those that the lessons came from or were tried on")
+    confirmed_on: list[str] = Field(
+        default=[], exclude_if=operator.not_, description="those of the scenarios that only confirmed them"
+    )
 
 
 def read_lessons(path: str) -> LessonFile:

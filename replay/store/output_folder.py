@@ -5,6 +5,7 @@ What we wrote as NAME is listed, with its digests, in the hidden receipt `.NAME.
 """
 
 import itertools
+import json
 import logging
 import os
 import shutil
@@ -19,6 +20,7 @@ from replay.errors import BadInput, Fatal
 from replay.files import NO_ROOM, digest, drafting, file_digest
 from replay.records import Record
 from replay.store.jsonl import read_record, write_record
+from replay.store.storable import deciding
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,10 @@ def claim(folder: Path, marker: str) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         if not is_free(folder) and not (folder / marker).exists():
             raise BadInput(f"{folder} holds other files and no {marker}. Choose a new or empty folder.")
+        if _is_foreign(folder / marker):
+            raise BadInput(
+                f"{folder / marker} is another kind of file, and stays as it is. Choose a new or empty folder."
+            )
         held = FileLock(folder / ".lock", timeout=0, thread_local=False).acquire()
     except Timeout as error:
         raise Fatal(f"another command is writing {folder}. Wait for it, or choose another folder.") from error
@@ -56,6 +62,15 @@ def claim(folder: Path, marker: str) -> Iterator[None]:
         yield
 
 
+def _is_foreign(marker: Path) -> bool:
+    """Each of our records states its format. One that is damaged is refused by whatever reads it."""
+    try:
+        found = json.loads(marker.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return False
+    return not isinstance(found, dict) or (bool(found) and not isinstance(found.get("format"), int))
+
+
 def require_same(
     folder: Path,
     what: str,
@@ -63,7 +78,7 @@ def require_same(
     now: Mapping[str, object],
     advice: str = "Restore the setting, or choose a new folder.",
 ) -> None:
-    if differences := _differences(before, now):
+    if differences := _differences(deciding(before), deciding(now)):
         raise BadInput(f"{folder} was made with {what}: {'; '.join(differences)}. {advice}")
 
 
@@ -93,7 +108,7 @@ def _content(path: Path) -> str | None:
 def require_ours(output: Path, present: Iterable[Fingerprint], ours: Collection[Fingerprint]) -> None:
     if others := sorted(set(present).difference(ours)):
         place = others[0][0]
-        why = "has been changed since it was written" if place in dict(ours) else "was not written by this command"
+        why = "has been changed since it was written" if place in dict(ours) else "is not known to be this command's"
         raise BadInput(f"{output / place} {why}, and stays as it is. Move it away, or write somewhere else.")
 
 
@@ -185,7 +200,7 @@ def _make_way(output: Path, draft: Path, writer: str, keep_older: bool) -> None:
         aside = next(name for name in _other_names(output, "old") if not os.path.lexists(name))
         log.info("The earlier %s is kept as %s", output.name, output.rename(aside))
         present = set()
-    require_ours(output, present, _written(output, writer) | new)
+    require_ours(output, present - new, _written(output, writer))
     _record(output, writer, present | new)  # Both, since the command may be stopped before the draft is in place.
 
 
@@ -210,7 +225,7 @@ def merging(folder: Path, name: str, earlier: Collection[Fingerprint] = ()) -> I
         ours = merged_into(folder, name).union(earlier)
         new = fingerprints(draft)
         present = {(file.as_posix(), found) for file in files if (found := _content(folder / file))}
-        require_ours(folder, present, ours | new)
+        require_ours(folder, present - new, ours)
         _record(folder / name, name, ours | new)
         for file in files:
             (folder / file).parent.mkdir(parents=True, exist_ok=True)

@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 Use = Literal["training", "validation", "held out"]
 TRAINED_ON = "Only train, fit and tasks with no split are trained on."
+INSIST = "To learn from the others all the same, set include_held_out=true."
 
 _USES: dict[str, Use] = {"train": "training", "fit": "training", "validation": "validation"}
 _STRICTEST_FIRST: tuple[Use, ...] = ("held out", "validation", "training")
@@ -33,19 +34,28 @@ def sounds_like_a_split(name: str) -> bool:
 
 def uses_of_tasks(tasks: TaskSet) -> dict[str, Use]:
     """By task id. Raises `BadInput` if a scenario is in a training split and in another."""
+    return settle_uses(splits_of(tasks), tasks.task_ids(), tasks.scenario)
+
+
+def splits_of(tasks: TaskSet) -> dict[str, set[str]]:
+    """The world's named groups, less those that only select tasks of its splits: unions, categories, repositories."""
     known = tasks.task_ids()
-    groups = {name: known.intersection(members) for name, members in tasks.splits().items()}
-    learned = {task_id for name in groups if use_of(name) in ("training", "validation") for task_id in groups[name]}
+    groups = {name: known.intersection(members) for name, members in tasks.splits().items() if use_of(name)}
+    training = {task_id for name in groups if use_of(name) == "training" for task_id in groups[name]}
+    learned = {task_id for name in groups if use_of(name) != "held out" for task_id in groups[name]}
+    doubtful = {name for name in groups if use_of(name) == "held out" and not learned.isdisjoint(groups[name])}
+    placed = {task_id for name in groups.keys() - doubtful for task_id in groups[name]}
 
     def only_selects(name: str) -> bool:
-        """A tier, a category or a repository takes its tasks from the splits."""
-        if use_of(name) != "held out" or learned.isdisjoint(groups[name]):
-            return False
-        is_scenario = tasks.scenario(min(groups[name])) == name
-        return is_scenario or not sounds_like_a_split(name) or name.casefold().startswith(("train", "fit"))
+        members = groups[name]
+        if tasks.scenario(min(members)) == name:
+            return True
+        is_union = bool(training) and members > training
+        if sounds_like_a_split(name) and not name.casefold().startswith(("train", "fit")):
+            return is_union and members <= placed  # A `test` that overlaps `train` is a mistake, not a category.
+        return is_union or members <= placed
 
-    splits = {name: members for name, members in groups.items() if not only_selects(name)}
-    return settle_uses(splits, known, tasks.scenario)
+    return {name: members for name, members in groups.items() if not (name in doubtful and only_selects(name))}
 
 
 def settle_uses(
@@ -67,15 +77,19 @@ def settle_uses(
     return {task_id: strictest.get(scenario_of(task_id), ("training", ""))[0] for task_id in task_ids}
 
 
+def untrainable_tasks(tasks: TaskSet) -> set[str]:
+    return {task_id for task_id, use in uses_of_tasks(tasks).items() if use != "training"}
+
+
 def training_tasks(tasks: TaskSet, selection: str, *, include_held_out: bool = False) -> list[str]:
     """Those of `selection` that may be trained on."""
     selected = tasks.select(selection)
     if include_held_out:
         return selected
-    uses = uses_of_tasks(tasks)
-    kept = [task_id for task_id in selected if uses[task_id] == "training"]
+    untrainable = untrainable_tasks(tasks)
+    kept = [task_id for task_id in selected if task_id not in untrainable]
     if not kept:
-        raise BadInput(f"every task of {selection[:80]} is held out, or is for validation. {TRAINED_ON}")
+        raise BadInput(f"every task of {selection[:80]} is held out, or is for validation. {TRAINED_ON} {INSIST}")
     if len(kept) < len(selected):
         log.info(
             "Left out: %d task(s) that are held out or for validation (include_held_out).", len(selected) - len(kept)

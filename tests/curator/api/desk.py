@@ -2,8 +2,8 @@
 
 import curator
 
-CUSTOMERS = ["Ana", "Ben", "Cy", "Di", "Eve", "Flo", "Gus", "Hal"]
-SPLITS = ["train"] * 4 + ["validation"] * 2 + ["dev"] * 2
+CUSTOMERS = ["Ana", "Ben", "Cy", "Di", "Eve", "Flo", "Gus", "Hal", "Ida", "Jo", "Kit", "Lou"]
+SPLITS = ["train"] * 4 + ["validation"] * 2 + ["dev"] * 2 + ["validation"] * 4
 HINT, WRONG = "Refund the order before you finish.", "Refund order 1."
 
 

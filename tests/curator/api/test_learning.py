@@ -8,7 +8,7 @@ import pytest
 
 import curator
 from replay.files import bundled
-from tests.curator.api.desk import HINT, WRONG, Adviser, Clerk, Desk
+from tests.curator.api.desk import CUSTOMERS, HINT, WRONG, Adviser, Clerk, Desk
 
 pytestmark = pytest.mark.slow
 WORLD = f"{Path(__file__).with_name('desk.py')}:Desk"
@@ -95,7 +95,7 @@ def test_a_dataset_that_cannot_be_made_is_refused(repaired, given, message):
 @pytest.mark.parametrize("name", ["rows.jsonl", "report.html"])
 def test_no_file_of_another_kind_is_replaced(repaired, tmp_path, name):
     (file := shutil.copytree(repaired, tmp_path / "run") / name).write_text("<p>Mine</p>" * (name != "rows.jsonl"))
-    with pytest.raises(curator.BadInput, match="another kind of file"):
+    with pytest.raises(curator.BadInput, match="stays as it is"):
         curator.learn_lessons(file.parent, file, actor=Clerk())
 
 
@@ -158,8 +158,8 @@ def test_a_repaired_run_serves_as_labels(repaired):
 def test_a_true_lesson_is_kept_and_helps_on_dev_and_a_false_one_is_not(repaired, tmp_path):
     report = curator.learn_lessons(repaired, file := tmp_path / "l.json", actor=Clerk(), also_try=WRONG, episodes=2)
     assert [(own["text"], own["status"]) for own in report["lessons"]] == [(HINT, "kept"), (WRONG, "no gain")]
-    assert (report["hints"], report["tasks"], report["together"]["gain"]) == (3, 2, 1)
-    assert json.loads(file.read_text())["scenarios"] == ["Ana", "Ben", "Cy", "Eve", "Flo"]
+    assert (report["hints"], report["tasks"], report["together"]["gain"]) == (2, 10, 1)
+    assert set(json.loads(file.read_text())["scenarios"]) == set(CUSTOMERS) - {"Gus", "Hal"}
 
     figures = curator.compare_actors(Clerk(), lessons=file, world=Desk, episodes=1, out=tmp_path / "compare")
     assert (figures["split"], figures["a"]["tgc"], figures["b"]["tgc"], figures["b"]["trained_on"]) == ("dev", 0, 1, [])
@@ -167,7 +167,7 @@ def test_a_true_lesson_is_kept_and_helps_on_dev_and_a_false_one_is_not(repaired,
 
 def test_when_nothing_helps_the_file_holds_no_lesson(repaired, tmp_path):
     report = curator.learn_lessons(
-        repaired, file := tmp_path / "l.json", actor=Clerk(), candidates=0, also_try="Smile."
+        repaired, file := tmp_path / "l.json", actor=Clerk(), candidates=0, also_try="Smile.", episodes=1
     )
     assert report["together"] is None and json.loads(file.read_text())["lessons"] == []
 

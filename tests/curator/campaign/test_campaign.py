@@ -47,9 +47,13 @@ def test_a_miniature_campaign(tmp_path, memo_path, monkeypatch):
         choices = iter([result["chosen"], next(name for name in trained if name != result["chosen"])])
         patch.setattr("curator.campaign.campaign.Campaign.best", lambda *_: next(choices))
         again = json.loads(command("campaign", *flags, "--concurrency", 7).stdout)
-    assert (again["ran"], again["chosen"]) == ([], result["chosen"])
+    assert (again["ran"], again["chosen"]) == ([], result["chosen"]) and "dev" in again["reused"]
     changed = command("campaign", *flags, "--set", "dpo.beta=0.5", "--stage", "decoder_dpo")
     assert json.loads(changed.stdout)["ran"] == ["decoder_dpo"]
+
+    (card := Path(again["release"], "adapters/step2_supervision/joint_dpo/README.md")).write_text("My notes")
+    assert "has been changed" in " ".join(command("campaign", *flags, "--set", "dpo.beta=0.7", status=2).stderr.split())
+    assert card.read_text() == "My notes" and len([*tmp_path.glob("campaign/stages/joint_dpo-*.json")]) == 1
 
 
 def test_our_own_recipe_under_two_training_seeds(tmp_path, memo_path):
@@ -69,6 +73,7 @@ def test_our_own_recipe_under_two_training_seeds(tmp_path, memo_path):
     [
         ("grpo.R2-DPO.train.gates=false", "under grpo.R2-DPO: unknown key train.gates"),
         ("tasks.dev=notes-08_2", "shares scenarios with training"),
+        ("tasks.train=dev", "every task of dev is held out"),
         ("training_seeds=[1,1]", "a seed twice"),
         ("recommended.label.baseline=none", "under recommended.label"),
         ("grpo.R9.system=x", "a table for each of"),

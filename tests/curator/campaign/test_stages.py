@@ -22,3 +22,16 @@ def test_a_stage_runs_again_when_its_code_has_a_new_version(tmp_path, monkeypatc
     monkeypatch.setitem(VERSIONS, "dpo", 2)
     ran, folders = run_two(tmp_path)
     assert ran == ["joint_dpo"] and folders[0] == as_released[0] and folders[1] != as_released[1]
+
+
+def test_a_stage_that_asked_another_address_is_not_taken_as_done(tmp_path):
+    def work(table):
+        Path(table["out"]).mkdir(parents=True, exist_ok=True)
+        return 0
+
+    def reused(port):
+        stages = Stages(tmp_path)
+        stages.run("grpo", "R6-SFT", {"actors": {"A": {"url": f"http://127.0.0.1:{port}/v1"}}}, work)
+        return stages.reused
+
+    assert [reused(port) for port in (1, 1, 2)] == [[], ["R6-SFT"], []]

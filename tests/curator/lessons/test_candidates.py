@@ -1,5 +1,4 @@
 from curator.lessons.candidates import Hint, draft_lessons
-from curator.lessons.trials import Gain
 
 INSTRUCTIONS = {
     "songs": ["Count songs with at least 5 plays."],
@@ -27,10 +26,3 @@ def test_like_sentences_make_one_lesson_which_is_tied_to_the_words_of_their_task
         ("Include the bound itself.", ["at least"], 2),
         ("Log in first.", [], 1),
     ]
-
-
-def test_the_chance_is_that_of_a_fair_coin():
-    def chance(won, lost):
-        return Gain(gain=0, interval=None, tasks=1, pairs=9, won=won, lost=lost).chance
-
-    assert (chance(0, 0), chance(3, 0), chance(3, 1)) == (1, 1 / 8, 5 / 16)

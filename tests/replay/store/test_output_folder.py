@@ -7,9 +7,11 @@ import tempfile
 import pytest
 
 from curator.evaluation.pool import read_pool
+from curator.training.folder import training_folder
 from curator.training.label_files import find_labels
 from replay.errors import BadInput, Fatal
 from replay.files import write_atomically
+from replay.store.output_folder import replacing, write_view
 from replay.store.run import require_run, write_run
 from replay.worlds.scratch import scratch_folder
 
@@ -44,3 +46,42 @@ def test_advice_never_sends_output_to_a_place_that_would_be_refused(tmp_path, re
             assert str(refusal.value).endswith(f"--out {place}") == (place == new)
     with pytest.raises(BadInput, match=f"curator pool {run} --out {run}-pool"):
         read_pool(run)
+
+
+@pytest.mark.parametrize("name", ["run.json", "training.json"])
+@pytest.mark.parametrize("text", ['{"lr": 0.1}', '[{"prompt": "Hi"}]', '{"a": 1}\n{"a": 2}\n'])
+def test_a_users_file_does_not_make_a_folder_ours_by_its_name(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(BadInput), write_run(tmp_path) if name == "run.json" else training_folder(tmp_path, {}, "*.pt"):
+        pass
+    assert (tmp_path / name).read_text() == text
+
+
+def save(folder, weights):
+    with replacing(folder) as draft:
+        (draft / "weights").write_text(weights)
+
+
+@pytest.mark.parametrize("name", ["weights", "notes.md"])
+def test_a_model_that_the_user_has_changed_is_refused_before_training(tmp_path, name):
+    with training_folder(tmp_path, {}, "*.pt"):
+        (tmp_path / "checkpoint.pt").touch()
+        save(tmp_path / "final", "1")
+        save(tmp_path / "final", "2")
+    (tmp_path / "final" / name).write_text("mine")
+    with pytest.raises(BadInput, match=name), training_folder(tmp_path, {}, "*.pt"):
+        pytest.fail("training began")
+    assert (tmp_path / "final" / name).read_text() == "mine"
+
+
+def test_a_model_with_no_receipt_is_kept_beside_the_new_one(tmp_path):
+    (tmp_path / "final").mkdir()
+    (tmp_path / "final" / "weights").write_text("1")
+    save(tmp_path / "final", "2")
+    assert [(tmp_path / name / "weights").read_text() for name in ("final-old", "final")] == ["1", "2"]
+
+
+def test_a_plot_gets_another_name_once_the_user_has_changed_it(tmp_path):
+    write_view(path := tmp_path / "curves.png", [b"1"], keep_older=True).write_text("mine")
+    assert {write_view(path, [new], keep_older=True).name for new in (b"2", b"3")} == {"curves-new.png"}
+    assert path.read_text() == "mine"
