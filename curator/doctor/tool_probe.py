@@ -6,8 +6,9 @@ from curator.doctor.findings import TROUBLE, Finding
 from replay.actions.conversation import exchange, with_hint
 from replay.actions.text_calls import OPENING_TAG
 from replay.actions.tool_calls import tool_step, with_ids
+from replay.endpoints.dialects import HintRefused
 from replay.protocols import Actor, Request
-from replay.records import Call, Message, Tool
+from replay.records import Call, HintPlace, Message, Tool
 from replay.settings.schema import ActorSettings
 
 _TOKENS = 512
@@ -39,12 +40,18 @@ async def examine_tools(chat: Actor, settings: ActorSettings) -> AsyncIterator[F
     else:
         yield Finding("tools", "warning", "The server takes tools, but the model did not call one", _TURN_ON)
 
-    as_user = settings.hint_place == "user"
-    where = "a user message straight after a tool result" if as_user else "a hint at the end of a tool result"
     try:
-        await chat.reply(Request(with_hint(history, "Answer briefly.", settings.hint_place), 1, _TOKENS, tools=_TOOLS))
+        place = await _place_taken(chat, history, settings.hint_place)
     except TROUBLE as error:
-        remedy = "Give --set actor.hint_place=result." if as_user else "Run the doctor again."
-        yield Finding("hints", "failed", f"The server refuses {where}: {error}", remedy)
+        yield Finding("hints", "failed", f"The server refuses a hint: {error}", "Run the doctor again.")
     else:
+        where = "a user message straight after a tool result" if place == "user" else "a hint within a tool result"
         yield Finding("hints", "ok", f"The server takes {where}")
+
+
+async def _place_taken(chat: Actor, history: list[Message], place: HintPlace) -> HintPlace:
+    try:
+        await chat.reply(Request(with_hint(history, "Answer briefly.", place), 1, _TOKENS, tools=_TOOLS))
+    except HintRefused:
+        return await _place_taken(chat, history, "result")
+    return place

@@ -123,7 +123,7 @@ class Replayer:
         self.name, self.identity = name, run.bound(name).identity
         self._actor = actor
         self._runner, self._no_hints = EpisodeRunner(engine, actor, settings, meter), no_hints
-        self.meter = self._runner.meter
+        self.meter, self.checks = self._runner.meter, self._runner.checks
 
     async def collect(self, task_ids: Sequence[str], episodes: int, progress: Progress) -> list[str]:
         """Play each task `episodes` times. Returns the trajectories' ids."""

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from replay.actions.conversation import is_result
+from replay.actions.thinking import strip_thinking
 from replay.records import Message
 
 Counter = Callable[[Sequence[Message]], Awaitable[int]]
 """The server's count for some messages, or 0 if it gives none."""
 _SMALLEST_CONTEXT = 128
 """A smaller count is believed only if it is near the highest of several."""
-_LETTERS = re.compile(r"[\W_]+")
+_NO_LETTERS = re.compile(r"[\W_]+")
 _LETTERS_PER_TOKEN = 6
 """Prose has about 4, and code and data have fewer."""
 _MARKS_PER_REPLY = 8
@@ -28,7 +29,7 @@ _HELLO = [Message(role="user", content="Hello.")]
 
 @dataclass(frozen=True)
 class Reading:
-    """One request's size, by the server's count and by ours. Ours leaves out replies, which templates rewrite."""
+    """One request's size, by the server's count and by ours. Ours leaves out reasoning, which templates drop."""
 
     tokens: int = 0
     cached: int = 0
@@ -48,10 +49,12 @@ class Reading:
         fields = usage | (details if isinstance(details, dict) else {})
         cached = sum(n for name, n in fields.items() if "cache" in name and "miss" not in name and isinstance(n, int))
         text = " ".join(message.content for message in messages if message.role != "assistant")
-        letters = len(_LETTERS.sub("", text))
-        least = min(len(text.split()), letters // 4) // 2
+        least = min(len(text.split()), _letters(text) // 4) // 2
+        said = [strip_thinking(m.content) for m in messages if m.role == "assistant" and not m.tool_calls]
+        said += [call.function.arguments for message in messages for call in message.tool_calls]
+        likely = _letters(text + "".join(said)) // _LETTERS_PER_TOKEN
         tokens, provider = int(usage.get("prompt_tokens") or 0), str(completion.get("provider", ""))
-        return cls(tokens, cached, provider, least, letters // _LETTERS_PER_TOKEN, len(messages))
+        return cls(tokens, cached, provider, least, likely, len(messages))
 
 
 class CutWatch:
@@ -59,7 +62,7 @@ class CutWatch:
 
     def __init__(self, count: Counter) -> None:
         self._count = count
-        self._lowest = self._highest = 0
+        self._lowest, self._peak = 0, Reading()
         self._ceiling = 0
         """The count at which it was last found to cut."""
         self._counts: bool | None = None
@@ -70,13 +73,15 @@ class CutWatch:
         """`before` is the conversation's last reading, if it has one. `again` counts with this request's tools."""
         if not now.tokens or self._counts is False:
             return False
-        self._lowest, self._highest = min(self._lowest or now.tokens, now.tokens), max(self._highest, now.tokens)
-        last = (
-            before if isinstance(before, Reading) and before.tokens and before.provider == now.provider else Reading()
-        )
+        peak, self._lowest = self._peak, min(self._lowest or now.tokens, now.tokens)
+        if now.tokens > peak.tokens:
+            self._peak = now
+        last = before if isinstance(before, Reading) and before.provider == now.provider else Reading()
+        last = last if last.tokens else Reading()
         grown = now.tokens + now.cached - last.tokens + _droppable(messages, last.length)
         too_few = grown < now.least - last.least - 1
         stuck = now.tokens in (last.tokens, self._ceiling) or _is_usual_context(now.tokens)
+        stuck |= now.tokens == peak.tokens and abs(now.likely - peak.likely) > 8
         if not (too_few or stuck or grown < now.likely - last.likely - 32) or not await self._believed(now.tokens):
             return False
         if too_few:
@@ -91,13 +96,17 @@ class CutWatch:
         return True
 
     async def _believed(self, tokens: int) -> bool:
-        if tokens < _SMALLEST_CONTEXT and not self._lowest < self._highest < 2 * tokens:
+        if tokens < _SMALLEST_CONTEXT and not self._lowest < self._peak.tokens < 2 * tokens:
             return False
         async with self._testing:
             if self._counts is None:
                 short, long = await self._count(_HELLO), await self._count(_longer(_HELLO))
                 self._counts = short < long if short and long else None
-        return self._lowest < self._highest if self._counts is None else self._counts
+        return self._lowest < self._peak.tokens if self._counts is None else self._counts
+
+
+def _letters(text: str) -> int:
+    return len(_NO_LETTERS.sub("", text))
 
 
 def _longer(messages: Sequence[Message]) -> list[Message]:
@@ -124,4 +133,4 @@ def _reasoning_bytes(reply: Message) -> int:
 
 
 def _is_usual_context(tokens: int) -> bool:
-    return any(abs(tokens - 2**power) <= 2 for power in range(11, 19))
+    return tokens % 1000 == 0 or tokens % 1024 == 0 or any(abs(tokens - 2**power) <= 2 for power in range(11, 19))

@@ -167,7 +167,7 @@ class Run:
         judged, before = self.judged_actors(), self.header.actors.get(actor)
         kept = {name: entry for name, entry in self.header.actors.items() if name in (*judged, *self.header.agents)}
         if actor in judged:
-            require_same(self.folder, "another identity", deciding(kept[actor].facts), deciding(facts))
+            require_same(self.folder, "another identity", kept[actor].facts, facts)
         entry = ActorEntry(identity=digest(facts)[:16], facts=facts, settings=settings)
         self._untried.pop(actor, None)
         # The trials of lessons and the replays of GRPO are runs that hold only branches.
@@ -203,8 +203,7 @@ class Run:
     def bind_system(self, system: str, facts: Facts) -> None:
         if system in self.header.systems and any(stored.system == system for stored in self.proposals):
             advice = "Restore the setting, or give this system a name of its own."
-            before = deciding(self.header.systems[system])
-            require_same(self.folder, f"another {system!r}", before, deciding(facts), advice)
+            require_same(self.folder, f"another {system!r}", self.header.systems[system], facts, advice)
         self.update(systems=self.header.systems | {system: facts})
 
     def note(self, subject: str, text: str | None) -> None:

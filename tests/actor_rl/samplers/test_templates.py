@@ -12,10 +12,13 @@ from actor_rl.samplers import batch_decoder, plain_decoder
 from actor_rl.samplers.chat_format import ChatFormat
 from actor_rl.samplers.in_process import InProcessSampler
 from actor_rl.trainer.token_traces import TokenTrace
+from replay.actions.tool_calls import tool_step
+from replay.branching.hint_place import place_for
+from replay.branching.replayer import branch_start
 from replay.episode import Start, play
 from replay.errors import BadInput
-from replay.protocols import Judgement, Outcome, Result, Task
-from replay.records import FAILED, Message
+from replay.protocols import Judgement, Outcome, Request, Result, Task
+from replay.records import FAILED, Call, Message, Trajectory
 from replay.settings.schema import ActorSettings
 from tests.actor_rl.templates import QWEN3, QWEN3_5
 from tests.actor_rl.tiny_models import save_tiny
@@ -127,3 +130,17 @@ def test_other_marks_of_thinking_become_think_tags(opening, closing):
     assert form.read("", f"{opening}Hm") == form.read(opening, "Hm") == "<think>Hm"
     with pytest.raises(BadInput, match="keep_thinking=false"):
         ChatFormat(tokenizer, None, verbatim=True)
+
+
+@pytest.mark.parametrize("keep_thinking", [True, False])
+@pytest.mark.parametrize("thought", ["<think>\nMy plan.\n</think>\n\n", ""])
+def test_after_the_template_the_hint_is_the_only_difference(style, thought, keep_thinking):
+    settings = ActorSettings(device="cpu", action_format="tools", keep_thinking=keep_thinking)
+    sampler = InProcessSampler(*load_model(find_weights(style[0]), settings), settings)
+    step = tool_step(thought, [Call(id="c", name="refund", arguments={"order": 7}, result="done")])
+    asked = [Message(role="user", content="Refund 7.")]
+    failure = Trajectory(id="t", task_id="t", actor="a", messages=asked, steps=[step] * 2, verdict=FAILED)
+    place, task = place_for(failure, 1, settings, sampler), Task("t", "", tools=[REFUND])
+    starts = (branch_start(failure, lambda _: task, settings, (1, 0, hint), place) for hint in (None, "Go."))
+    base, hinted = (sampler.render(Request(start.messages, 0, 1, tools=[REFUND])) for start in starts)
+    assert hinted.replace("\n\nGuidance: Go.", "").replace("<|user|>Guidance: Go.<|end|>", "") == base != hinted

@@ -54,7 +54,6 @@ def no_user_after_results(request):
 @pytest.mark.parametrize(
     ("answer", "subject", "remedy"),
     [
-        (no_user_after_results, "hints", "actor.hint_place=result"),
         (lambda request: Raw(400, "No tool parser") if "tools" in request else "Hi", "tools", "action_format=text"),
         (lambda request: '<tool_call>{"name": "look_up"}</tool_call>', "tools", "action_format=text"),
     ],
@@ -65,6 +64,12 @@ def test_an_endpoint_that_cannot_play_with_tools_is_found_and_the_remedy_works(d
         found = doctor(*flags, status=1)[subject]
         assert found["status"] == "failed" and remedy in found["remedy"]
         doctor(*flags, "--set", "actor." + remedy.removeprefix("actor."))
+
+
+def test_an_endpoint_that_takes_no_user_message_after_a_result_needs_no_setting(doctor):
+    with serve_chat(no_user_after_results) as url:
+        found = doctor("--world", SHOP, "--actor", "a", "--actor-url", url)["hints"]
+    assert found["status"] == "ok" and "within a tool result" in str(found)
 
 
 def test_bfcl_is_rehearsed_with_its_tools(doctor):
