@@ -16,14 +16,15 @@ __all__ = [
     *("Actor", "Curator", "Message", "Proposal", "Repair", "Reply", "Request", "Row", "Trajectory"),
     *("BadInput", "Fatal", "Fault"),
 ]
+_FOR_WORLDS = {"tool": "replay.worlds.tools.schemas", "Fault": "replay.errors"}
+"""What a world's file uses. Its worker process must not pay for importing the rest."""
 
 
 def __getattr__(name: str) -> Any:
     """On first use, so that importing one of the package's modules does not import them all."""
     if name not in __all__:
         raise AttributeError(f"module 'curator' has no attribute {name!r}")
-    # A world's worker process needs `tool` alone.
-    return getattr(importlib.import_module("replay.worlds.tools.schemas" if name == "tool" else "curator.api"), name)
+    return getattr(importlib.import_module(_FOR_WORLDS.get(name, "curator.api")), name)
 
 
 def __dir__() -> list[str]:

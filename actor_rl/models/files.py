@@ -27,6 +27,17 @@ class Weights:
     """The commit, for a model from the hub."""
     base: "Weights | None"
 
+    @property
+    def commit(self) -> str | None:
+        """Also for a folder that the hub's client downloaded, into its cache or elsewhere."""
+        if self.revision:
+            return self.revision
+        if (folder := self.folder.resolve()).parent.name == "snapshots":
+            return folder.name
+        notes = folder.glob(".cache/huggingface/download/*.safetensors.metadata")
+        commits = {read_text(note).partition("\n")[0] for note in notes}
+        return commits.pop() if len(commits) == 1 else None
+
     def fetch(self) -> Path:
         """`folder`, with the tensors in it. Those of a hub model are not downloaded until they are needed."""
         if self.revision and (hub := _HUB_ID.fullmatch(self.name)):
@@ -89,7 +100,7 @@ def find_weights(name: str, revision: str = "", base: Weights | None = None) -> 
     """`base` takes the place of the one that an adapter names."""
     folder, commit = find_folder(name, revision)
     if (folder / "adapter_config.json").is_file():
-        base = base or _named_base(folder)
+        base = base or _find_base(folder)
     elif not (folder / "config.json").is_file():
         advice = f". Training leaves its result in {Path(name, 'final')}: give that." * (folder / "final").is_dir()
         raise BadInput(f"{name} holds no model: it has neither config.json nor adapter_config.json{advice}")
@@ -101,20 +112,25 @@ def find_weights(name: str, revision: str = "", base: Weights | None = None) -> 
     return weights
 
 
-def _named_base(folder: Path) -> Weights:
+def named_base(folder: Path) -> tuple[str, str]:
+    """The name and the revision in an adapter's config."""
     path = folder / "adapter_config.json"
     try:
         config = json.loads(read_text(path))
-        name, revision = str(config["base_model_name_or_path"]), config.get("revision") or ""
+        return str(config["base_model_name_or_path"]), config.get("revision") or ""
     except (ValueError, KeyError, TypeError) as error:
         raise BadInput(f"{path} does not name its base model") from error
+
+
+def _find_base(folder: Path) -> Weights:
+    name, revision = named_base(folder)
     # A released adapter names its base from the root of its release, wherever that has been put.
     roots = (above.parent for above in folder.absolute().parents if (above.name,) == Path(name).parts[:1])
     beside = (root / name for root in roots if (root / name / "config.json").is_file())
     try:
         return find_weights(str(next(beside, name)), revision)
     except BadInput as error:
-        raise BadInput(f"the base that {path} names cannot be used: {error}") from error
+        raise BadInput(f"the base that {folder / 'adapter_config.json'} names cannot be used: {error}") from error
 
 
 @functools.cache

@@ -59,8 +59,10 @@ async def run_steps(
     with open_journal(out, settings.trackers) as metrics_log:
         metrics_log.rewind(_restore(out / CHECKPOINT, learners, settings.steps))
         advance, drawn = progress.stage("Training", settings.steps), time.monotonic()
-        advance(len(metrics_log.lines))
-        for step in range(len(metrics_log.lines) + 1, settings.steps + 1):
+        advance(done := len(metrics_log.lines))
+        progress.reused["steps"] += done
+        log.info("Reused %d of %d steps.", done, settings.steps)
+        for step in range(done + 1, settings.steps + 1):
             began, before = time.monotonic(), worked()
             try:
                 line = await take_step(step)
@@ -82,7 +84,8 @@ async def run_steps(
                 metrics_log.draw()
                 drawn = time.monotonic()
             shown = "reward" if "reward" in line else "loss"
-            log.info("step %d: %s %s", step, shown, "none" if line[shown] is None else f"{line[shown]:.3f}")
+            lost = f", {line['quarantined']} quarantined" if "quarantined" in line else ""
+            log.info("step %d: %s %s%s", step, shown, "none" if line[shown] is None else f"{line[shown]:.3f}", lost)
             advance(1)
         save(out / "final", settings.steps)
         metrics_log.draw()

@@ -1,5 +1,7 @@
 """A trainer's metrics: metrics.jsonl, curves.png, and any of accelerate's trackers."""
 
+import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +12,8 @@ import orjson
 from replay.errors import BadInput
 from replay.files import write_atomically
 from replay.store.output_folder import write_view
+
+log = logging.getLogger(__name__)
 
 METRICS, CURVES = "metrics.jsonl", "curves.png"
 Metrics = dict[str, Any]
@@ -23,9 +27,14 @@ class MetricsLog:
         self.lines: list[Metrics] = []
 
     def rewind(self, lines: Sequence[Metrics]) -> None:
-        """Go back to the lines that a checkpoint holds."""
+        """Go back to the lines that a checkpoint holds. A file that the user has changed is kept beside the new one."""
         self.lines = list(lines)
-        write_atomically(self._folder / METRICS, map(_encode, self.lines))
+        path, encoded = self._folder / METRICS, [*map(_encode, lines)]
+        if path.is_file() and _was_changed(path.read_bytes().splitlines(keepends=True), encoded):
+            names = (path.with_stem(f"{path.stem}-old-{number}") for number in itertools.count(1))
+            kept = path.rename(next(name for name in names if not name.exists()))
+            log.info("%s has been changed, and is kept as %s", METRICS, kept)
+        write_atomically(path, encoded)
 
     def add(self, line: Metrics) -> None:
         self.lines.append(line)
@@ -68,6 +77,12 @@ def open_journal(folder: Path, trackers: Sequence[str]) -> Iterator[MetricsLog]:
     finally:
         for tracker in accelerator.trackers:
             tracker.finish()
+
+
+def _was_changed(found: Sequence[bytes], known: Sequence[bytes]) -> bool:
+    """After the lines that are `known` come those of steps that no checkpoint holds. The last may be cut short."""
+    start = _encode({}).removesuffix(b"}\n")
+    return list(found[: len(known)]) != known or not all(start.startswith(line[: len(start)]) for line in found)
 
 
 def _encode(line: Metrics) -> bytes:

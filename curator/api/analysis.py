@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from curator.evaluation import summary
 from curator.evaluation.metrics import row_utility
+from curator.evaluation.repeats import rows_of
 from curator.report.answers import counted, describe_row
 from curator.report.findings import Findings
 from curator.report.frame import to_frame
@@ -97,8 +98,9 @@ class StoredRun:
     def _repr_html_(self) -> str | None:
         if self._closed:
             return None
-        answers = Findings(self._run.rows, [self._run]).answers
-        lines = [(f"{answer.system}: {answer.headline}", " ".join(answer.paragraphs)) for answer in answers]
+        findings = Findings(self.rows(), [self._run])
+        lines = [(f"{answer.system}: {answer.headline}", " ".join(answer.paragraphs)) for answer in findings.answers]
+        lines.append(("quarantined", "\n".join(findings.quarantined.lines())))
         return html_table(repr(self)[1:-1], [*lines, *(("note", text) for text in self._run.header.notes.values())])
 
     def close(self) -> None:
@@ -159,7 +161,7 @@ class StoredRun:
             ```
         """
         self._require_open()
-        return RowList(sorted(self._run.rows, key=lambda row: (row.system, row.trajectory_id)))
+        return RowList(sorted(rows_of(self._run), key=lambda row: (row.system, row.trajectory_id)))
 
     def frame(self) -> Any:
         """A pandas DataFrame with one flat line for each row. What was not measured is missing, and never zero.

@@ -5,20 +5,20 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from anyio.from_thread import start_blocking_portal
 
 from curator.api.analysis import Place, RowList, StoredRun
 from curator.curators.from_settings import CuratorModel, find_curator
-from curator.curators.plugins import OWN, OwnCurator, own_name, warn_of_reuse
+from curator.curators.plugins import OWN, OwnCurator, is_nameless, own_name
 from curator.curators.protocol import Curator
-from curator.evaluation import summary
 from curator.jobs.actor_setup import ActorSetup, setup_for
 from curator.jobs.imports import import_into_run
 from curator.jobs.repairer import OWN_HINT, Repairer, ReplayOptions, Selection, check_own_system
 from curator.jobs.resolver import RunSettings, run_engine, shared_settings
 from curator.jobs.stored_runs import check_hint, check_run, check_step, find_playable, require_replayable
+from curator.repair.earlier import reused_in, set_aside_actor
 from curator.repair.rows import System, ask, make_row, replay_all
 from curator.report.page import write_page
 from replay.branching.replayer import Replayer
@@ -32,9 +32,11 @@ from replay.settings.layers import Layers, Source
 from replay.settings.loader import nest
 from replay.store import run as store
 from replay.store.usage_log import account
+from replay.worlds.outside import collecting
 from replay.worlds.tools.world_class import name_of_world
 
 T = TypeVar("T")
+Outside = Literal["shared", "separate"]
 _OPEN: dict[Path, "Workbench"] = {}
 
 
@@ -44,6 +46,7 @@ def import_logs(
     *,
     task: str | None = None,
     world: str | type | None = None,
+    outside: Outside | None = None,
     **actor: Any,
 ) -> Imported:
     """Bring episodes that were played elsewhere into a run, as `curator import` does.
@@ -53,6 +56,7 @@ def import_logs(
         out: The run. It is made if it does not exist.
         task: The task's id, for a log that does not name its own.
         world: The world that they were played in: a class, or what `--world` takes.
+        outside: What `--outside` takes, for a world that reaches outside its process.
         **actor: `actor.*` settings, such as `name` or `code_rule`.
 
     Returns:
@@ -65,9 +69,8 @@ def import_logs(
         ```
     """
     sources = [paths] if isinstance(paths, str | os.PathLike) else paths
-    chosen = Layers().add(
-        Source.SET, nest({"actor": actor, "engine.world": world and name_of_world(world)}), "settings"
-    )
+    given = {"actor": actor, "engine.world": world and name_of_world(world), "engine.outside": outside}
+    chosen = Layers().add(Source.SET, nest(given), "settings")
     return import_into_run([expand(Path(path)) for path in sources], expand(Path(out)), chosen, task)
 
 
@@ -84,7 +87,7 @@ def load_curator(name: Place, url: str | None = None, **settings: Any) -> Curato
         critic = curator.load_curator("Qwen/Qwen3-8B", "http://localhost:8000/v1", turn_tokens=2048)
         ```
     """
-    return find_curator(Layers.of(nest({"name": str(name), "url": url})).add(Source.SET, settings))
+    return find_curator(Layers().add(Source.FLAG, nest({"name": str(name), "url": url})).add(Source.SET, settings))
 
 
 def open_run(
@@ -93,6 +96,7 @@ def open_run(
     actor: object = None,
     actor_url: str | None = None,
     world: str | type | None = None,
+    outside: Outside | None = None,
     appworld_root: Place | None = None,
     ray: str | None = None,
     other_actor: bool = False,
@@ -105,6 +109,7 @@ def open_run(
         actor: A model's name, or an object with a method `reply`. By default, the run's own.
         actor_url: An OpenAI-compatible server that has the model.
         world: A class, or what `--world` takes. By default, the run's own.
+        outside: What `--outside` takes, for a world that reaches outside its process. The run remembers it.
         appworld_root: The folder of AppWorld's tasks.
         ray: "local", or the address of a Ray cluster that is to run the worlds.
         other_actor: Allow imported episodes to be replayed by another model than theirs.
@@ -118,7 +123,7 @@ def open_run(
     """
     name, own = actor_named(actor)
     flags = {"actor.name": name, "actor.url": actor_url, "engine.root": appworld_root and str(appworld_root)}
-    chosen = layers_of(settings, world, **flags, **{"engine.ray": ray})
+    chosen = layers_of(settings, world, **flags, **{"engine.ray": ray, "engine.outside": outside})
     return Workbench(
         expand(Path(folder)), ReplayOptions(chosen, Meter(chosen.read(RunSettings).token_budget), other_actor, own)
     )
@@ -145,7 +150,9 @@ class Workbench(StoredRun):
             earlier.close()
         with ExitStack() as stack:
             self._run = stack.enter_context(store.write_run(folder))
-            self._judged_before = self._run.judged_actors() if options.own is not None else []
+            # What a nameless actor finds in the run may be another object's.
+            self._stale_episodes = set(self._run.judged_actors() if is_nameless(options.own) else ())
+            self._stale_branches = set(self._stale_episodes)
             stack.callback(account, self._run, options.meter)
             self._portal = stack.enter_context(start_blocking_portal())
             self._started = stack.enter_context(ExitStack())
@@ -183,6 +190,17 @@ class Workbench(StoredRun):
         """
         return dict(self._options.meter.usage)
 
+    @property
+    def reused(self) -> dict[str, int]:
+        """How many stored trajectories, proposals, branches and rows have stood in for new work since it was opened.
+
+        Example:
+            ```python
+            print(run.reused["branches"])
+            ```
+        """
+        return reused_in(self._run)
+
     def collect(self, tasks: str | Iterable[str], episodes: int = 1) -> list[Trajectory]:
         """Play tasks and keep the trajectories, as `curator collect` does. Those that the run has are not played again.
 
@@ -200,11 +218,13 @@ class Workbench(StoredRun):
         options = self._options
         setup, _ = setup_for(self._run.folder, RunSettings, options.chosen, own=options.own, tasks=selection)
         task_ids = setup.tasks.select(selection)
-        if self._options.own is not None and setup.name in self._judged_before:
-            warn_of_reuse(self._options.own)
         setup.meter = self._options.meter
         setup.bind(self._run)
-        ids = self._call(self._replayer(setup).collect, task_ids, episodes, Progress())
+        if setup.name in self._stale_episodes:
+            set_aside_actor(self._run, setup.name, trajectories=True)
+            self._stale_episodes.remove(setup.name)
+        with collecting():
+            ids = self._call(self._replayer(setup).collect, task_ids, episodes, Progress())
         return [self._run.find(name) for name in ids]
 
     def check(self) -> list[Check]:
@@ -292,8 +312,6 @@ class Workbench(StoredRun):
         run, options, progress = self._run, self._options, Progress()
         repairer = Repairer.choose(run, as_model(curator), self._settings.seeds, system, candidates)
         plan = self._call(options.plan, run, options.setups(run), Selection(limit=limit), progress)
-        if isinstance(repairer.model, OwnCurator) and any(p.system == repairer.system.name for p in run.proposals):
-            warn_of_reuse(curator)
         repairer.bind(run)
         for setup, ids in (part for part in plan if part[1]):
             opened = self._curator(repairer.model)
@@ -316,7 +334,7 @@ class Workbench(StoredRun):
         self._curators.clear()
         self._started.close()
         account(self._run, self._options.meter)
-        return write_page(self._run, summary.summarise(self._run.rows))
+        return write_page(self._run)
 
     @property
     def _settings(self) -> RunSettings:
@@ -338,6 +356,9 @@ class Workbench(StoredRun):
         return self._started.enter_context(self._portal.wrap_async_context_manager(resource))
 
     def _replayer(self, setup: ActorSetup) -> Replayer:
+        if setup.name in self._stale_branches:
+            set_aside_actor(self._run, setup.name, trajectories=False)
+            self._stale_branches.remove(setup.name)
         known = self._replayers.get(setup.name)
         if known is None or known[0].facts != setup.facts:
             self._replayers[setup.name] = setup, self._start(setup.replayer(self._run))

@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -79,7 +79,7 @@ def train(
     again = shlex.join(
         [str(path), "--out", str(final.parent), *(["--world", flags.world] if flags.world else []), *root]
     )
-    report_training(final, lines, f"Measure it with: curator actor eval {again}", as_json)
+    report_training(final, lines, f"Measure it with: curator actor eval {again}", as_json, progress.reused)
 
 
 @commands.command("eval")
@@ -130,7 +130,8 @@ def distil(
     with as_rank_zero(), progress_bars() as progress:
         count, left_out, lines = asyncio.run(distil_actor(Job(chosen, progress), folders, admission, origin))
     if as_json:
-        print_json({"final": str(final), "conversations": count, "steps": len(lines), "left_out": left_out})
+        result = {"final": str(final), "conversations": count, "steps": len(lines), "left_out": left_out}
+        print_json(result | {"reused": {"steps": progress.reused["steps"]}})
     else:
         say(f"Learned from {count} conversation(s).{describe_left_out(left_out)}")
         say(f"The result is {final}. Measure it with: curator actor compare ACTOR {shlex.quote(str(final))}")
@@ -147,7 +148,10 @@ def compare(
     ] = None,
     tasks: Annotated[str | None, Option(metavar="SPLIT|ID,ID…", help="Default: dev, or all if there is none.")] = None,
     episodes: Annotated[int, Option(metavar="K", help="Episodes per task.")] = 4,
-    out: Annotated[Path, Option(metavar="DIR", help="Where the episodes are kept.")] = Path("runs/compare"),
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Where the episodes are kept, and reused from. Default: a new folder in runs/."),
+    ] = None,
     config: OptionalConfig = None,
     seed: Seed = None,
     token_budget: Budget = None,
@@ -164,10 +168,12 @@ def compare(
     exit_if_quarantined([trajectory.fault for trajectory in played if not trajectory.verdict], "episode")
 
 
-def report_training(final: Path, lines: Sequence[Metrics], advice: str, as_json: bool) -> None:
+def report_training(
+    final: Path, lines: Sequence[Metrics], advice: str, as_json: bool, reused: Mapping[str, int] | None = None
+) -> None:
     lost = sum(line["quarantined"] for line in lines)
     if as_json:
-        print_json({"final": str(final), "steps": len(lines), "quarantined": lost})
+        print_json({"final": str(final), "steps": len(lines), "quarantined": lost, "reused": reused or {"steps": 0}})
     else:
         say(f"The result is {final}. {advice}")
     if lost:

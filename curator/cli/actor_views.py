@@ -11,6 +11,7 @@ from curator.cli.terminal import out, say
 from curator.evaluation.actors import Figures
 
 _LISTED_TASKS = 20
+_VERDICTS = {"b": "B is better.", "a": "B is worse.", None: "These tasks do not show that either is better."}
 
 
 def _table(first: str, *others: str) -> Table:
@@ -26,7 +27,8 @@ def print_plan(plan: Figures) -> None:
             name, *counts, *(f"{psig:.0%}" for psig in tier["psig"].values()), str(tier["group_size"] or "none")
         )
     say("Psig, the share of groups of n episodes that would give a gradient:")
-    out.print(table, "")
+    out.print(table)
+    say(f"The pilot had {_doubts(plan)}.\n")
     if not plan["cost"]:
         say(f"No group of up to {LARGEST_GROUP} reaches {target}: too many tasks always fail, or always pass.")
     for title, cost in ((f"For {target}", plan["cost"]), ("As configured", plan["configured_cost"])):
@@ -49,6 +51,7 @@ def print_scores(figures: Figures) -> None:
             cells = (_percent(scores[key], scores["intervals"].get(key)) for key in SCORES)
             table.add_row(tier, str(scores["tasks"]), *cells)
         out.print(table)
+        say(f"There were {_doubts(own)}.")
         say(f"{own['out_of_budget']} episode(s) used up the budget. Read them with: curator show {own['run']}")
         if gain := own.get("gain"):
             say(f"The larger budget changes TGC by {_percent(gain['tgc'], gain['interval'])} points.")
@@ -61,7 +64,9 @@ def print_scores(figures: Figures) -> None:
 def print_comparison(figures: Figures) -> None:
     for side in "ab":
         own = figures[side]
-        say(f"{side.upper()}: {own['actor']}" + (f", with the lessons in {own['lessons']}" if own["lessons"] else ""))
+        place = f" at {own['url']}" if figures["a"]["url"] != figures["b"]["url"] and own["url"] else ""
+        lessons = f", with the lessons in {own['lessons']}" if own["lessons"] else ""
+        say(f"{side.upper()}: {own['actor']}{place}{lessons}")
     say(f"\nTasks passed on {figures['split']}, in percent over {figures['k']} episode(s), with 95% intervals", "bold")
     table = _table("difficulty", "tasks", "A", "B", "B minus A")
     tiers = figures["by_difficulty"] if len(figures["by_difficulty"]) > 1 else {}
@@ -71,8 +76,8 @@ def print_comparison(figures: Figures) -> None:
             tier, str(own["a"]["tasks"]), *scores, _percent(own["difference"]["tgc"], own["difference"]["interval"])
         )
     out.print(table)
-    low, high = figures["difference"]["interval"] or (0, 0)
-    say("B is better." if low > 0 else "B is worse." if high < 0 else "These tasks do not show that either is better.")
+    say(f"A had {_doubts(figures['a'])}. B had {_doubts(figures['b'])}.")
+    say(_VERDICTS[figures["better"]])
     for title, sign in (("more", 1), ("less", -1)):
         moved = [own for own in figures["changed"][::sign] if sign * (own["b"] - own["a"]) > 0]
         listed = ", ".join("{task_id} ({a} to {b})".format(**own) for own in moved[:_LISTED_TASKS])
@@ -81,6 +86,11 @@ def print_comparison(figures: Figures) -> None:
     say("Read the episodes with: " + " and ".join(f"curator show {shlex.quote(figures[side]['run'])}" for side in "ab"))
     if figures["note"]:
         say(f"\n{figures['note']}", "dim")
+
+
+def _doubts(figures: Figures) -> str:
+    repeats = f", and {figures['repeats']} that repeat another" if figures["repeats"] else ""
+    return f"{figures['quarantined']} quarantined episode(s){repeats}"
 
 
 def _percent(value: float | None, interval: tuple[float, float] | None) -> str:

@@ -23,8 +23,10 @@ from curator.cli.views import print_estimate, usage_json
 from curator.jobs.actor_setup import ActorSetup, setup_for
 from curator.jobs.resolver import RunSettings
 from curator.repair.cost_estimate import Estimate, estimate_collection
+from curator.repair.earlier import reused_in
 from replay.branching.replayer import planned_ids
 from replay.store.run import HEADER, Run, read_run, write_run
+from replay.worlds.outside import collecting
 
 _SAMPLE = 200
 
@@ -59,12 +61,12 @@ def collect(
             async with setup.replayer(run) as replayer:
                 return await replayer.collect(task_ids, episodes, progress)
 
-    with write_run(out) as run:
+    with write_run(out) as run, collecting():
         setup.bind(run)
         ids = asyncio.run(play(run))
         tally, faults = count_verdicts(run, ids)
     if as_json:
-        print_json({"run": str(out), **tally, "usage": usage_json(setup.meter.usage)})
+        print_json({"run": str(out), **tally, "usage": usage_json(setup.meter.usage), "reused": reused_in(run)})
     else:
         say(f"{describe_verdicts(tally)}\nRead them with: curator show {shlex.quote(str(out))}")
     exit_if_quarantined(faults, "episode")

@@ -53,7 +53,7 @@ def evaluate(
     with progress_bars() as progress:
         failure = asyncio.run(evaluate_systems(Job(chosen, progress)))
     with read_run(Path(chosen.read(EvalConfig).out)) as run:
-        note(f"The report: {report_on(run, as_json=as_json)}")
+        note(f"The report: {report_on(run, as_json=as_json, reused=progress.reused)}")
         if failure:
             raise Fatal(f"{failure} Run the command again to retry, or give --accept-coverage REASON.")
         exit_if_quarantined([row.reason for row in run.rows if not row.complete], "row")

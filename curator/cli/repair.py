@@ -44,6 +44,7 @@ from curator.jobs.stored_runs import (
 )
 from curator.jobs.worlds import STARTER
 from curator.repair.cost_estimate import Estimate, RepairEstimator
+from curator.repair.earlier import reused_in
 from curator.repair.rows import System, Unanswered, make_row, stored_proposals
 from replay.endpoints.token_budget import Meter
 from replay.errors import BadInput, Spent
@@ -98,7 +99,7 @@ def replay(
                 why = f"has no verdict ({trajectory.origin.interruption})"
             note(f"{trajectory.id} {why}, so its branches are kept but it gets no row.", "yellow")
         if as_json:
-            print_json(row.model_dump())
+            print_json(row.model_dump() | {"reused": reused_in(run)})
         else:
             print_repair(run, row)
     exit_if_quarantined([] if row.complete else [row.reason], "row")
@@ -214,7 +215,8 @@ def _print_proposals(run: Run, system: System, ids: list[str], meter: Meter, as_
             | p.model_dump(include={"repair", "raw", "reason"})
             for name, p in found
         ]
-        print_json({"system": system.name, "proven": False, "proposals": entries, "usage": usage_json(meter.usage)})
+        result = {"system": system.name, "proven": False, "proposals": entries}
+        print_json(result | {"usage": usage_json(meter.usage), "reused": reused_in(run)})
         return
     for name, proposal in found:
         said = f"unproven, step {proposal.repair.step_id}: {proposal.repair.repair_hint}" if proposal.repair else None

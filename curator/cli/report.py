@@ -13,8 +13,10 @@ from typer import Argument, Option
 
 from curator.cli.options import Json
 from curator.cli.terminal import note, out, plain, print_json, say
-from curator.cli.views import usage_json
+from curator.cli.views import print_quarantined, usage_json
+from curator.evaluation.repeats import rows_of
 from curator.evaluation.summary import Summary, summarise
+from curator.repair.earlier import reused_in
 from curator.report.answers import TERMS, counted
 from curator.report.findings import Findings
 from curator.report.kinds import Kind
@@ -45,7 +47,7 @@ def report(
         runs = [stack.enter_context(read_run(path)) for path in paths if path.is_dir()]
         folders = {run.folder: run for run in runs}
         for path in paths:
-            rows += folders[path].rows if path in folders else read_records(path, Row)
+            rows += rows_of(folders[path]) if path in folders else read_records(path, Row)
         if not rows and not runs:
             raise BadInput(f"there is no row in {', '.join(map(str, paths))}")
         summary, findings = summarise(rows), Findings(rows, runs)
@@ -55,16 +57,21 @@ def report(
         print_summary(summary, list(notes), "json" if as_json else form, None, findings, kinds, tokens)
         for run in runs:
             try:
-                page = write_page(run, summary, findings) if len(paths) == 1 else write_page(run, summarise(run.rows))
+                page = write_page(run, summary, findings) if len(paths) == 1 else write_page(run)
                 note(f"The report: {page}")
             except OSError as error:
                 note(f"warning: cannot write report.html in {run.folder}: {error.strerror}", "yellow")
 
 
-def report_on(run: Run, *, as_json: bool, usage: Mapping[str, Usage] | None = None) -> Path:
-    """Print the run's tables and write its page. `usage` is the command's own."""
-    summary, findings = summarise(run.rows), Findings(run.rows, [run])
-    print_summary(summary, list(run.header.notes.values()), "json" if as_json else "table", usage, findings)
+def report_on(
+    run: Run, *, as_json: bool, usage: Mapping[str, Usage] | None = None, reused: Mapping[str, int] | None = None
+) -> Path:
+    """Print the run's tables and write its page. `usage` and `reused` are the command's own."""
+    rows = rows_of(run)
+    summary, findings = summarise(rows), Findings(rows, [run])
+    own: dict[str, object] = {"reused": reused or reused_in(run)}
+    own |= {} if usage is None else {"usage": usage_json(usage)}
+    print_summary(summary, list(run.header.notes.values()), "json" if as_json else "table", own, findings)
     return write_page(run, summary, findings)
 
 
@@ -72,30 +79,36 @@ def print_summary(
     summary: Summary,
     notes: Sequence[str],
     form: Form,
-    usage: Mapping[str, Usage] | None = None,
+    of_command: Mapping[str, object] | None = None,
     findings: Findings | None = None,
     every_kind: bool = False,
     tokens: bool = False,
 ) -> None:
     for warning in summary.warnings:
         note(f"warning: {warning}", "yellow")
+    lost = findings.quarantined.lines() if findings else []
     if form == "json":
-        result = summary.model_dump() | {"notes": notes} | ({} if usage is None else {"usage": usage_json(usage)})
+        result = summary.model_dump() | {"notes": notes, **(of_command or {})}
+        result |= {"quarantined": findings.quarantined} if findings and lost else {}
         # Only when asked: the rest follows from rows alone, and is the same for a run and for its rows.jsonl.
         result |= _kinds_json(findings) if findings and every_kind else {}
         result |= {"tokens": findings.worth} if findings and tokens else {}
         print_json(result | ({"abstention": findings.coverage} if findings and findings.coverage else {}))
     elif form == "csv":
         sys.stdout.write(to_csv(summary))
+        for line in lost:
+            note(line, "yellow")
     elif not summary.systems:
         say("There are no rows. `curator repair RUN` makes one for each failed trajectory.")
+        print_quarantined(lost)
         if findings and form == "table":
             _print_kinds(findings, every_kind)
     elif form == "markdown":
-        sys.stdout.write(to_markdown(summary, notes))
+        sys.stdout.write(to_markdown(summary, [*lost, *notes]))
     else:
         if findings:
             _print_answers(findings)
+            print_quarantined(lost)
             _print_kinds(findings, every_kind)
         tables = text_tables(summary)
         tables += [worth_table(findings.worth)] if findings and tokens else []
@@ -126,6 +139,7 @@ def _print_kinds(findings: Findings, everything: bool) -> None:
         table = Table(*numbers, words, box=box.SIMPLE_HEAD, show_edge=False)
         for kind in findings.kinds[:most]:
             share = f"{kind.repaired / kind.tried:.0%}" if kind.tried else "-"
+            share += f", {kind.quarantined} quarantined" if kind.quarantined else ""
             best = f"\n{kind.best.text} (mean U {kind.best.mean_u:+.2f})" if kind.best else ""
             table.add_row(str(len(kind.failures)), share, Text.assemble(plain(kind.name), plain(best, "cyan")))
         out.print(table, "")
@@ -139,7 +153,12 @@ def _print_kinds(findings: Findings, everything: bool) -> None:
 
 def _kinds_json(findings: Findings) -> dict[str, object]:
     def described(kind: Kind) -> dict[str, object]:
-        counts = {"n": len(kind.failures), "tried": kind.tried, "repaired": kind.repaired}
+        counts = {
+            "n": len(kind.failures),
+            "tried": kind.tried,
+            "repaired": kind.repaired,
+            "quarantined": kind.quarantined,
+        }
         return {"name": kind.name, **counts, "best_hint": kind.best, "trajectory_ids": [f.id for f in kind.failures]}
 
     unrepaired = {task: [failure.id for failure in failures] for task, failures in findings.unrepaired.items()}

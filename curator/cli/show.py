@@ -9,9 +9,11 @@ from typer import Option
 
 from curator.cli.options import Json, RunFolder
 from curator.cli.terminal import out, plain, print_json, say
-from curator.cli.views import outcome_text, print_trajectory
+from curator.cli.views import outcome_text, print_quarantined, print_trajectory
 from curator.evaluation.metrics import row_utility
+from curator.evaluation.repeats import rows_of
 from curator.report.answers import describe_row
+from curator.report.findings import Findings
 from replay.store.run import Run, read_run
 
 
@@ -55,12 +57,13 @@ def _list(run: Run, as_json: bool) -> None:
     out.print(table)
     if len(run.rows):
         say("U is what the best system's hint gained over no hint, from -1.25 to +1.25.", "dim")
+    print_quarantined(Findings(run.rows, [run]).quarantined.lines())
 
 
 def _read(run: Run, which: str) -> None:
     trajectory = run.find(which)
     print_trajectory(trajectory)
-    rows = [row for row in run.rows if row.trajectory_id == trajectory.id]
+    rows = rows_of(run, trajectory.id)
     for row in rows:
         say(f"{row.system}: {describe_row(row)}")
     tried = {row.repair for row in rows}

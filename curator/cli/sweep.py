@@ -24,6 +24,7 @@ from curator.evaluation import sweep as sweeping
 from curator.evaluation.metrics import row_utility
 from curator.evaluation.sweep import Rate, Sweep
 from curator.jobs.stored_runs import check_hint, continue_run, find_playable, require_replayable
+from curator.repair.earlier import reused_in
 from replay.records import Trajectory
 from replay.store.run import Run, require_run, write_run
 
@@ -62,7 +63,7 @@ def sweep(
 
         result = asyncio.run(play())
     if as_json:
-        print_json(result.model_dump())
+        print_json(result.model_dump() | {"reused": reused_in(run)})
     else:
         _print_sweep(result, trajectory)
     exit_if_quarantined([point.fault for point in result.steps if point.fault], "checkpoint")
@@ -97,4 +98,6 @@ def _print_sweep(result: Sweep, trajectory: Trajectory) -> None:
 def _bar(rate: Rate) -> Text:
     filled = round(_BAR * rate.passed / rate.judged) if rate.judged else 0
     lost = f", {rate.quarantined} quarantined" if rate.quarantined else ""
-    return Text.assemble(("█" * filled, "green"), ("·" * (_BAR - filled), "dim"), f" {rate.passed}/{rate.judged}{lost}")
+    distinct = f", {rate.distinct} distinct" if rate.distinct < rate.judged else ""
+    counts = f" {rate.passed}/{rate.judged}{distinct}{lost}"
+    return Text.assemble(("█" * filled, "green"), ("·" * (_BAR - filled), "dim"), counts)

@@ -10,6 +10,7 @@ from rich.text import Text
 from curator.cli.terminal import out, plain, print_json, say
 from curator.evaluation.metrics import row_utility
 from curator.repair.cost_estimate import Estimate
+from curator.report.answers import describe_utility
 from curator.report.costs import incidents
 from curator.report.failures import parting_step
 from curator.report.page_data import step_parts
@@ -81,10 +82,14 @@ def print_repair(run: Run, row: Row) -> None:
     for pair in row.pairs:
         seeds.add_row(str(pair.seed), verdict_text(pair.hint), verdict_text(pair.base))
     out.print("", seeds)
-    u = row_utility(row)
-    say(f"No utility: {row.reason}" if u is None else f"U = {u:+.2f}", "bold")
+    say(f"No utility: {row.reason}" if row_utility(row) is None else describe_utility(row), "bold")
     if row.drift:
         say(f"The output of step(s) {', '.join(map(str, row.drift))} drifted harmlessly from the record.", "dim")
+
+
+def print_quarantined(lines: Sequence[str]) -> None:
+    if lines:
+        say("\n  ".join(lines) + "\n", "yellow")
 
 
 def usage_json(usage: Mapping[str, Usage]) -> dict[str, object]:

@@ -1,13 +1,12 @@
 """From settings to a chat model, in this process, on vLLM or behind a chat endpoint."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from actor_rl.models.files import Weights, find_folder, find_weights
-from curator.curators.provenance import Provenance, read_provenance, weights_digest
+from curator.curators.provenance import is_on_other_base, read_provenance
 from replay.errors import BadInput
 from replay.files import portable_path
 from replay.protocols import Actor, Facts
@@ -17,8 +16,6 @@ from replay.settings.schema import ModelSettings
 
 if TYPE_CHECKING:
     from actor_rl.vllm.host import Host
-
-log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=ModelSettings)
 
@@ -41,17 +38,6 @@ def portable(settings: M) -> M:
     return settings.model_copy(update=paths)
 
 
-def compare_with_provenance(name: str, provenance: Provenance | None, prompt: Prompt, base: Weights | None) -> None:
-    if provenance and provenance.prompt_sha256 not in (None, prompt.hash):
-        log.warning("%s was trained with another prompt than %s.", name, prompt.path)
-    if provenance and base:
-        known = provenance.base_revision or provenance.base_weights_sha256
-        if known != (base.revision or weights_digest(base.folder)):
-            comparable = bool(base.revision) == bool(provenance.base_revision)
-            verb = "was" if comparable else "may have been"
-            log.warning("%s %s trained on other base weights than those in %s.", name, verb, base.name)
-
-
 class Model:
     """A model that has been found and checked, but not yet loaded. `section` is its table in the settings."""
 
@@ -70,9 +56,20 @@ class Model:
         else:
             self.weights = find_weights(settings.name, settings.revision, base)
         self.provenance = read_provenance(self.weights.folder if self.weights else settings.name)
-        compare_with_provenance(
-            settings.name, self.provenance, self.prompt, self.weights.base if self.weights else None
-        )
+        self.mismatches: dict[str, str] = {}
+        """How it is used otherwise than it was trained: what differs, and from what."""
+        if self.provenance and self.provenance.prompt_sha256 not in (None, self.prompt.hash):
+            self.mismatches["another prompt"] = f"than {self.prompt.path}"
+        if self.weights and self.weights.base and is_on_other_base(self.weights, self.provenance):
+            self.mismatches["other base weights"] = f"than those in {self.weights.base.name}"
+
+    def refuse_mismatches(self) -> None:
+        if self.mismatches and not self.settings.allow_mismatch:
+            found = ", and ".join(f"{what} {detail}" for what, detail in self.mismatches.items())
+            raise BadInput(
+                f"{self.settings.name} was trained with {found}, so its results would not be its own. Use it as it "
+                f"was trained, or insist with --set {self._section}.allow_mismatch=true"
+            )
 
     @property
     def is_adapter(self) -> bool:

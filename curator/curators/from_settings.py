@@ -1,7 +1,6 @@
 """Build the curator that the settings name: an adapter, a hub model or an endpoint."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -13,13 +12,11 @@ from actor_rl.models.files import Weights, find_folder, find_weights
 from curator.curators.chat_models import Model, portable, trained_for
 from curator.curators.prompt_text import Role, task_text
 from curator.curators.protocol import PROMPT_KEYS, Curator, CuratorSettings, JointCurator
-from curator.curators.provenance import Provenance, read_provenance
+from curator.curators.provenance import Provenance, marked, read_provenance
 from replay.errors import BadInput
 from replay.protocols import Facts
 from replay.records import Trajectory
 from replay.settings.layers import Layers, Source
-
-log = logging.getLogger(__name__)
 
 _ENDPOINT_TOKENS = 4096
 
@@ -44,6 +41,8 @@ class CuratorModel:
         self.parts = {role: self._find(role, name, base) for role, name in names.items()}
         if len({(weights.base or weights).folder.resolve() for weights in self.weights.values()}) > 1:
             raise BadInput(f"{settings.name} and {settings.decoder} are not on one base. Name it as curator.base.")
+        for part in self.parts.values():
+            part.refuse_mismatches()
 
     def _find(self, role: Role, name: str, base: Weights | None) -> Model:
         settings, key = self.settings, PROMPT_KEYS[role]
@@ -52,9 +51,10 @@ class CuratorModel:
         if known and known.role in PROMPT_KEYS and known.role != role:
             usage = "A joint curator is --curator alone; a factorized one is --curator SELECTOR --decoder DECODER."
             raise BadInput(f"{name} was trained as a {known.role}, not as a {role}. {usage}")
-        for setting in ("first_step", "output_chars") if known and known.role in PROMPT_KEYS else ():
-            if known and known.settings.get(setting, now := getattr(settings, setting)) != now:
-                log.warning("%s was trained with %s = %s, not %s.", name, setting, known.settings[setting], now)
+        trained = known.settings if known and known.role in PROMPT_KEYS else {}
+        for setting, what in (("first_step", "other step numbers"), ("output_chars", "another length of outputs")):
+            if trained.get(setting, now := getattr(settings, setting)) != now:
+                model.mismatches[what] = f"({setting} = {trained[setting]}, not {now})"
         unknown = model.is_adapter and not (known and known.prompt_sha256)
         if unknown and not {key, "first_step"} <= self._chosen:
             raise BadInput(
@@ -78,8 +78,16 @@ class CuratorModel:
         return known[-1].model_copy(update={"training_scenarios": scenarios})
 
     @property
+    def mismatches(self) -> list[str]:
+        return list(dict.fromkeys(what for part in self.parts.values() for what in part.mismatches))
+
+    @property
     def system(self) -> str:
         """The name that its rows go under, unless the user gives one."""
+        return marked(self._plain_name, self.mismatches)
+
+    @property
+    def _plain_name(self) -> str:
         if self._recorded:
             return str(self._recorded.system)
         if any(part.is_adapter for part in self.parts.values()):
@@ -180,7 +188,7 @@ def render_curator_input(
     role = role or recorded or ("joint" if step_id is None else "decoder")
     if role == "decoder" and step_id not in range(len(failure.steps)):
         raise BadInput(f"a decoder needs a step_id from 0 to {len(failure.steps) - 1}")
-    model = find_curator(Layers.of({"name": str(curator), **settings}), role)
+    model = find_curator(Layers.of({"name": str(curator), "allow_mismatch": True, **settings}), role)
     form = model.settings.form(role, PromptTokenizer(model.weights[role], model.settings).fits)
     for messages in form.inputs(task_text(failure), failure.steps, step_id):
         return [{"role": message.role, "content": message.content} for message in messages]

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import warnings
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -24,14 +23,9 @@ def own_name(plugin: object) -> str:
     return str(getattr(plugin, "name", None) or type(plugin).__name__)
 
 
-def warn_of_reuse(plugin: object) -> None:
-    """For when a run holds results under the name of `plugin`. Without a `name`, all objects of a class share one."""
-    if not getattr(plugin, "name", None):
-        warnings.warn(
-            f"This run already has results from a {own_name(plugin)}, and reuses them. This one has no `name`, so it "
-            "cannot be told from that one. If their settings or code differ, give each a `name` of its own.",
-            stacklevel=3,
-        )
+def is_nameless(plugin: object) -> bool:
+    """Such an object cannot be told from others of its class, so no stored work is known to be its own."""
+    return plugin is not None and not getattr(plugin, "name", None)
 
 
 def _method(plugin: object, name: str) -> Callable[..., Any]:
@@ -49,6 +43,7 @@ async def _call(method: Callable[..., Any], *arguments: object) -> Any:
 
 class OwnActor:
     provenance = None
+    mismatches = ()
 
     def __init__(self, actor: object, settings: ActorSettings) -> None:
         self._reply, self.settings, self.prompt = _method(actor, "reply"), settings, Prompt(settings.prompt)
@@ -70,10 +65,12 @@ class OwnActor:
 class OwnCurator:
     provenance = None
     parent = None
+    mismatches = ()
 
     def __init__(self, curator: object) -> None:
         self._propose, self.system = _method(curator, "propose"), own_name(curator)
         self.settings = CuratorSettings(name=OWN + self.system)
+        self.nameless = is_nameless(curator)
 
     def facts(self) -> Facts:
         return {"curator.model": self.settings.name}

@@ -1,10 +1,12 @@
 """Where a set of weights came from, kept beside them as mix_provenance.json."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
 from pydantic import JsonValue
 
+from actor_rl.models.files import Weights, named_base
 from replay.files import locate, tree_digest
 from replay.records import Record
 from replay.store.jsonl import read_record, write_record
@@ -52,3 +54,24 @@ def read_provenance(name: str | Path) -> Provenance | None:
 
 def weights_digest(folder: Path) -> str:
     return tree_digest(folder, folder.glob("*.safetensors"))
+
+
+def is_on_other_base(adapter: Weights, provenance: Provenance | None) -> bool:
+    """By its provenance. An adapter from elsewhere has only its config, whose base may not be on this machine."""
+    base = adapter.base
+    if base is None:
+        return False
+    if provenance and provenance.base_revision:
+        return provenance.base_revision != base.commit
+    if provenance and provenance.base_weights_sha256:
+        return provenance.base_weights_sha256 != weights_digest(base.fetch())
+    named = named_base(adapter.folder)[0]
+    if any((folder := locate(named)).glob("*.safetensors")):
+        return folder.resolve() != base.folder.resolve() and weights_digest(folder) != weights_digest(base.fetch())
+    both_on_hub = bool(base.revision) and named.count("/") == 1
+    return both_on_hub and Path(named).name.lower() != Path(base.name).name.lower()
+
+
+def marked(name: str, mismatches: Collection[str]) -> str:
+    """The name of a model that is used otherwise than it was trained."""
+    return f"{name} (with {' and '.join(mismatches)})" if mismatches else name

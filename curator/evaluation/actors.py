@@ -5,7 +5,7 @@ TGC is the share of tasks that it passes, and SGC the share of scenarios in whic
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from actor_rl.goal_completion import SCORES, Passes, tally_scenarios
 from actor_rl.recipe import CanopyConfig
 from curator.evaluation.intervals import Estimate, draw_scenarios
 from curator.evaluation.metrics import Metric
+from curator.evaluation.repeats import count_repeats
+from replay.branching.utility import exceeds
 from replay.errors import Fatal
 from replay.protocols import TaskSet
 from replay.records import Trajectory
@@ -47,8 +49,12 @@ def _scores(passes: Passes, tasks: TaskSet) -> Figures:
         **{key: float(estimate.values[known[key]]) if key in known else None for key in SCORES},
         "intervals": {key: estimate.interval(index, Metric(key, key)) for key, index in known.items()},
         "tasks": len(passes),
-        "quarantined": sum(list(episodes).count(None) for episodes in passes.values()),
+        "quarantined": _count_quarantined(passes),
     }
+
+
+def _count_quarantined(passes: Passes) -> int:
+    return sum(list(episodes).count(None) for episodes in passes.values())
 
 
 def completion_scores(passes: Passes, tasks: TaskSet) -> Figures:
@@ -72,19 +78,28 @@ def compare_passes(first: Passes, second: Passes, tasks: TaskSet) -> Figures:
     if not a:
         raise Fatal("no task was judged for both actors, so they cannot be compared. Run the command again.")
 
-    def figures(chosen: Iterable[str]) -> Figures:
-        before, after = ({task: side[task] for task in chosen} for side in (a, b))
+    def figures(chosen: Collection[str]) -> Figures:
+        before, after = ({task: side[task] for task in chosen if task in side} for side in (a, b))
         scores = {"a": _scores(before, tasks), "b": _scores(after, tasks)}
+        for side, passes in zip("ab", (first, second), strict=True):
+            scores[side]["quarantined"] = _count_quarantined({task: passes[task] for task in chosen})
         return scores | {"difference": tgc_difference(after, before, tasks)}
 
     counts = {task: {"a": a[task].count(True), "b": b[task].count(True), "episodes": len(a[task])} for task in a}
     losses = sorted((own["a"] - own["b"], task) for task, own in counts.items())
-    tiers = _by_tier(a, {task: tasks.difficulty(task) for task in a})
-    return figures(a) | {
-        "by_difficulty": {tier: figures(own) for tier, own in tiers.items()},
+    tiers = _by_tier(first, {task: tasks.difficulty(task) for task in first})
+    overall = figures(first)
+    low, high = overall["difference"]["interval"] or (0, 0)
+    return overall | {
+        "better": "b" if exceeds(low, 0) else "a" if exceeds(-high, 0) else None,
+        "by_difficulty": {tier: figures(own) for tier, own in tiers.items() if own.keys() & a.keys()},
         "changed": [{"task_id": task, **counts[task]} for loss, task in losses if loss],
         "unpaired": sum(len(first[task]) - len(own) for task, own in pairs.items()),
     }
+
+
+def _observed_rates(passes: Mapping[str, Sequence[bool]]) -> dict[str, float]:
+    return {task_id: statistics.fmean(episodes) for task_id, episodes in passes.items()}
 
 
 def plan_training(pilot: list[Trajectory], tiers: Mapping[str, int], config: CanopyConfig) -> Figures:
@@ -94,8 +109,11 @@ def plan_training(pilot: list[Trajectory], tiers: Mapping[str, int], config: Can
         raise Fatal(f"no episode of the pilot was judged. The first fault: {pilot[0].fault}")
     passes, train, target = passes_of(judged), config.train, config.plan.coverage
     tier_passes = _by_tier(passes, tiers)
+    repeats = count_repeats(judged)
+    # An actor that only repeats itself has no rare pass that the pilot could have missed.
+    estimate = _observed_rates if 0 < repeats == len(judged) - len(passes) else estimate_pass_rates
     tier_rates = {
-        tier: estimate_pass_rates({task: list(map(bool, episodes)) for task, episodes in own.items()})
+        tier: estimate({task: list(map(bool, episodes)) for task, episodes in own.items()})
         for tier, own in tier_passes.items()
     }
     rates = {task_id: rate for own in tier_rates.values() for task_id, rate in own.items()}
@@ -120,6 +138,8 @@ def plan_training(pilot: list[Trajectory], tiers: Mapping[str, int], config: Can
 
     overall = describe(rates)
     return overall | {
+        "quarantined": len(pilot) - len(judged),
+        "repeats": repeats,
         "coverage": target,
         "tiers": {tier: describe(own) for tier, own in tier_rates.items()},
         "cost": overall["group_size"] and cost(overall["group_size"]),

@@ -14,7 +14,8 @@ from curator.curators.protocol import CuratorSettings
 from curator.evaluation.controls import GENERIC_HINT, KINDS, RULE, SWAPPED, Controls, control_name
 from curator.evaluation.gates import check_held_out, thin_coverage
 from curator.evaluation.pool import Pool
-from curator.repair.rows import System, Unanswered, failed_ids, propose_all, replay_all
+from curator.repair.earlier import bind_curator
+from curator.repair.rows import System, Unanswered, failed_ids, note_mismatches, propose_all, replay_all
 from replay.branching.replayer import Replayer
 from replay.branching.utility import SEEDS
 from replay.endpoints.token_budget import Meter
@@ -135,7 +136,8 @@ class Evaluation:
 
         seeds: Facts = {"seeds": list(self._config.seeds)}
         for name, evaluated in self._by_name.items():
-            run.bind_system(name, evaluated.model.facts() | seeds)
+            bind_curator(run, name, evaluated.model.facts() | seeds, evaluated.model.settings)
+            note_mismatches(run, name, evaluated.model.mismatches)
             run.note(f"training of {name}", self._doubts[name])
             if self._doubts[name]:
                 log.warning("%s", self._doubts[name])
@@ -151,7 +153,10 @@ class Evaluation:
         unanswered: dict[tuple[str, str], str] = {}
         ids = [trajectory_id for actor in actors for trajectory_id in failed_ids(run, actor)]
         for evaluated in self._by_name.values():
-            if missing := [name for name in ids if run.proposals.get((evaluated.name, name)) is None]:
+            missing = [name for name in ids if run.proposals.get((evaluated.name, name)) is None]
+            for name in set(ids).difference(missing):
+                run.count("proposals", ((evaluated.name, name), 0), reused=True)
+            if missing:
                 unanswered |= await self._ask(run, evaluated, missing, meter, progress)
         for actor in actors:
             self._derive_controls(run, failed_ids(run, actor))

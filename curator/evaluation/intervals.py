@@ -26,16 +26,17 @@ class Estimate:
     """The macro metrics of `tallies`, which are [scenario, actor, metric, numerator or denominator].
 
     `others` are the tallies of further training seeds. The metrics are then the mean over the seeds, and the intervals
-    also cover how much the seeds differ.
+    also cover how much the seeds differ. `trials` are, for each metric, how many of the trials repeat no other.
     """
 
-    def __init__(self, tallies: Array, draws: Array, others: Sequence[Array] = ()) -> None:
+    def __init__(self, tallies: Array, draws: Array, others: Sequence[Array] = (), trials: Array | None = None) -> None:
         each = [tallies, *others]
         self._by_seed = np.stack([macro(ratios(own.sum(0))) for own in each])
         self.values = self._by_seed.mean(0)
         self.resampled = np.mean([macro(ratios(np.tensordot(draws, own, 1))) for own in each], 0)
         counted = np.mean(each, 0)[..., 1]
         self.counted = counted.sum((0, 1))
+        self._trials = self.counted if trials is None else trials
         # Each scenario's weight in each metric, from which comes Kish's effective number of scenarios.
         weights = (counted / np.maximum(counted.sum(0), 1)).sum(1)
         self.scenarios = weights.sum(0) ** 2 / np.maximum((weights**2).sum(0), 1e-300)
@@ -47,11 +48,11 @@ class Estimate:
         if reach is None or np.isnan(value):
             return None
         if metric.lowest < 0:
-            return max(value - reach, metric.lowest), min(value + reach, metric.highest)
+            return _around(value, reach, scenarios, metric.lowest, metric.highest)
         # How many independent trials would be as uncertain. Where no scenario differs, each counts as one.
         size = scenarios
         if reach > 1e-12:
-            size = min(float(self.counted[index]), value * (1 - value) * (scipy.special.ndtri(1 - _TAIL) / reach) ** 2)
+            size = min(float(self._trials[index]), value * (1 - value) * (scipy.special.ndtri(1 - _TAIL) / reach) ** 2)
         hits, misses = size * value, size * (1 - value)
         low = float(scipy.special.betaincinv(hits, misses + 1, _TAIL)) if hits > 0 else 0.0
         return low, float(scipy.special.betaincinv(hits + 1, misses, 1 - _TAIL)) if misses > 0 else 1.0
@@ -64,7 +65,7 @@ class Estimate:
         reach = _reach(self.resampled[:, index] - other.resampled[:, index], scenarios, by_seed)
         if reach is None or np.isnan(difference):
             return None
-        return max(difference - reach, -widest), min(difference + reach, widest)
+        return _around(difference, reach, scenarios, -widest, widest)
 
 
 def mean_interval(values: Sequence[tuple[str, float]], metric: Metric) -> Interval | None:
@@ -74,6 +75,17 @@ def mean_interval(values: Sequence[tuple[str, float]], metric: Metric) -> Interv
     scenarios, places = np.unique([scenario for scenario, _ in values], return_inverse=True)
     sums = np.stack([np.bincount(places, [value for _, value in values]), np.bincount(places)], -1).astype(float)
     return Estimate(sums[:, None, None], draw_scenarios(len(scenarios))).interval(0, metric)
+
+
+def _around(value: float, reach: float, scenarios: float, lowest: float, highest: float) -> Interval:
+    """Scenarios that all show the same effect give no variance, which is no certainty.
+
+    The interval then allows for the opposite effect in as large a share of scenarios as could have been missed. So
+    it leaves out zero when a sign test would, from six scenarios on.
+    """
+    if reach < 1e-12:
+        reach = 2 * abs(value) * (1 - _TAIL ** (1 / scenarios))
+    return max(value - reach, lowest), min(value + reach, highest)
 
 
 def _reach(resampled: Array, scenarios: float, by_seed: Sequence[Array]) -> float | None:

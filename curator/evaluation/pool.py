@@ -13,6 +13,7 @@ from replay.store.jsonl import read_record, read_records, write_record, write_re
 from replay.store.output_folder import claim, is_free, require_same
 from replay.store.run import HEADER as RUN_HEADER
 from replay.store.run import ActorEntry, Run, read_run
+from replay.store.storable import deciding
 
 HEADER, TRAJECTORIES = "pool.json", "pool.jsonl"
 
@@ -102,10 +103,15 @@ def _admit_actor(run: Run, name: str, actors: dict[str, ActorEntry]) -> None:
     if name not in run.header.actors:
         raise BadInput(f"{run.folder} does not record how {name} was played, so its failures cannot be replayed")
     entry = run.header.actors[name]
-    advice = "A pool holds one identity per actor."
-    require_same(
-        run.folder, f"another {name} than the runs before it", actors.setdefault(name, entry).facts, entry.facts, advice
-    )
+    first = actors.setdefault(name, entry)
+    what = f"another {name} than the runs before it"
+    require_same(run.folder, what, deciding(first.facts), deciding(entry.facts), "A pool holds one identity per actor.")
+    if not first.identities.keys() & entry.identities.keys():
+        here, there = (next(reversed(own.identities)) for own in (entry, first))
+        raise BadInput(
+            f"{run.folder} was played at {here}, and the runs before it at {there}, which may serve another model. "
+            f"If it is the same, run its `curator collect` again with --actor-url {there} --set actor.moved_from={here}"
+        )
 
 
 def _hash(trajectory: Trajectory) -> str:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from curator.evaluation.intervals import Estimate, Interval, draw_scenarios
 from curator.evaluation.metrics import ALL_METRICS, Array, counts, further_ks, repair_at, tally
+from curator.evaluation.repeats import count_hint_samples, distinct_rows
 from replay.records import Record, Row, scenario_of
 
 Figures = dict[str, int | float | None]
@@ -63,8 +64,16 @@ class _Frame:
         self.draws, self.ks = draw_scenarios(len(self.scenarios)), further_ks(rows)
         self.metrics = [*ALL_METRICS, *map(repair_at, self.ks)]
 
-    def estimate(self, sums: Sequence[Array]) -> Estimate:
-        return Estimate(sums[0], self.draws, sums[1:])
+    def estimate(self, sums: Sequence[Array], trials: Array | None = None) -> Estimate:
+        return Estimate(sums[0], self.draws, sums[1:], trials)
+
+    def trials(self, rows: Sequence[Row]) -> Array:
+        """For each metric, how many of the trials in one system's rows repeat no other."""
+        counted = [row for row in rows if row.status != "quarantined"]
+        distinct = [[count for _, count in tally(row, self.ks)] for row in distinct_rows(counted)]
+        trials: Array = np.reshape(distinct, (-1, len(self.metrics))).sum(0, dtype=np.float64)
+        trials[[metric.key for metric in self.metrics].index("mean_pass_at_3")] = count_hint_samples(counted)
+        return trials
 
     def figures(self, values: Array) -> Figures:
         return {m.key: None if np.isnan(v) else float(v) for m, v in zip(self.metrics, values, strict=True)}
@@ -124,8 +133,12 @@ def summarise(rows: Iterable[Row]) -> Summary:
 
 def _summarise_system(members: Sequence[_Tallies], frame: _Frame) -> SystemSummary:
     rows, sums = [row for own in members for row in own.rows], [own.summed(own.places) for own in members]
-    whole, actors = frame.estimate(sums), sorted({row.actor for row in rows})
-    parts = {actor: frame.estimate([own[:, [frame.actors[actor]]] for own in sums]) for actor in actors}
+    trials = {
+        actor: np.mean([frame.trials([row for row in own.rows if row.actor == actor]) for own in members], 0)
+        for actor in sorted({row.actor for row in rows})
+    }
+    whole = frame.estimate(sums, np.sum([*trials.values()], 0))
+    parts = {actor: frame.estimate([own[:, [frame.actors[actor]]] for own in sums], trials[actor]) for actor in trials}
     return SystemSummary(
         parent=next((row.parent for row in rows if row.parent), None),
         control_of=next((row.control.of for row in rows if row.control), None),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from curator.evaluation.repeats import episode_digest
 from replay.branching.replayer import Replayer
 from replay.branching.scheduling import for_each, together
 from replay.progress import Progress
@@ -14,11 +15,15 @@ class Rate(BaseModel):
     passed: int
     judged: int
     quarantined: int
+    distinct: int
+    """How many of the judged branches repeat no other."""
 
     @classmethod
     def of(cls, branches: Sequence[Branch]) -> "Rate":
         verdicts = [branch.verdict.passed for branch in branches if branch.verdict]
-        return cls(passed=sum(verdicts), judged=len(verdicts), quarantined=len(branches) - len(verdicts))
+        distinct = {episode_digest(branch.trajectory_id, branch) for branch in branches if branch.verdict}
+        lost = len(branches) - len(verdicts)
+        return cls(passed=sum(verdicts), judged=len(verdicts), quarantined=lost, distinct=len(distinct))
 
 
 class Point(BaseModel):

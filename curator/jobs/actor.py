@@ -8,7 +8,7 @@ from pathlib import Path
 from actor_rl.trainer.metrics_log import Metrics
 from curator.curators.chat_models import Model
 from curator.curators.from_settings import CuratorModel, find_curator
-from curator.curators.plugins import OwnCurator, warn_of_reuse
+from curator.curators.plugins import OwnCurator, is_nameless
 from curator.evaluation.actors import (
     Figures,
     compare_passes,
@@ -17,23 +17,29 @@ from curator.evaluation.actors import (
     plan_training,
     tgc_difference,
 )
+from curator.evaluation.repeats import count_repeats
 from curator.jobs.actor_setup import STARTER_NOTE, ActorSetup
 from curator.jobs.export import export_runs
 from curator.jobs.job import Job
 from curator.jobs.resolver import RunSettings, curator_for, resolve
+from curator.repair.earlier import new_folder, numbered
 from curator.training.folder import reserve
 from curator.training.recipes import ActorConfig
 from replay.branching.replayer import refuse_test_hints
-from replay.errors import BadInput
+from replay.endpoints.addresses import base_of
+from replay.errors import BadInput, Fatal
 from replay.files import digest, expand
 from replay.records import Trajectory
 from replay.settings.layers import Layers, Source
 from replay.settings.loader import Table, nest
-from replay.store.run import write_run
+from replay.store.run import HEADER, read_run, write_run
+from replay.worlds.footprint import Ledger
+from replay.worlds.splits import training_tasks
 
 log = logging.getLogger(__name__)
 
 MOST_EPISODES = 4096
+COMPARISONS = Path("runs/compare")
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class Side:
 async def plan_actor(job: Job) -> tuple[Figures, list[Trajectory]]:
     config, setup, tiers = setup_for_training(job)
     pilot = await _collect(job, setup, _run_folder(setup, config, "plan"), list(tiers), config.plan.episodes)
-    return plan_training(pilot, tiers, config), pilot
+    return plan_training(pilot, tiers, config) | _reused(job), pilot
 
 
 async def train_actor(job: Job, curator: CuratorModel | OwnCurator | None = None) -> list[Metrics]:
@@ -67,6 +73,11 @@ async def train_actor(job: Job, curator: CuratorModel | OwnCurator | None = None
         refuse_test_hints(set(tiers).intersection(setup.no_hints))
         curator = curator or find_curator(curator_for(config.engine, Layers.of(config.guide.curator), "guide.curator"))
         setup.warn_if_out_of_depth(curator)
+        if isinstance(curator, OwnCurator) and curator.nameless and any(Path(config.out).glob("checkpoint*")):
+            raise BadInput(
+                f"{config.out} holds a training, and this {curator.system} has no `name` to tell that it was its "
+                "guide. Choose a new folder. A training can be continued if its guide has a `name`."
+            )
     if not isinstance(model := setup.actor, Model) or config.actor.url:
         raise BadInput(
             "an actor is trained from its weights, not behind a server's chat route. Give --actor a folder or a hub "
@@ -97,6 +108,7 @@ async def examine_actor(job: Job, *, export: bool = False) -> tuple[Figures, lis
         figures[name] = completion_scores(passes_of(played[name]), setup.tasks) | {
             "budget": config.actor.model_dump(include={"max_turns", "max_tokens", "context_tokens"}),
             "out_of_budget": sum(t.ending in ("turns", "tokens", "context") for t in played[name]),
+            "repeats": count_repeats(played[name]),
             "run": str(folder),
         }
         if export and all(trajectory.verdict for trajectory in played[name]):
@@ -114,34 +126,40 @@ async def examine_actor(job: Job, *, export: bool = False) -> tuple[Figures, lis
         "enlarged": figures.get("enlarged"),
         "note": STARTER_NOTE if setup.is_starter else None,
     }
-    return about, [trajectory for own in played.values() for trajectory in own]
+    return about | _reused(job), [trajectory for own in played.values() for trajectory in own]
 
 
 async def compare_actors(
-    job: Job, sides: Sequence[Side], out: Path, tasks: str | None, episodes: int
+    job: Job, sides: Sequence[Side], out: Path | None, tasks: str | None, episodes: int
 ) -> tuple[Figures, list[Trajectory]]:
-    """The second of two actors against the first."""
+    """The second of two actors against the first. Episodes are reused only in an `out` that the user names."""
     if not 1 <= episodes <= MOST_EPISODES:
         raise BadInput(f"episodes must be from 1 to {MOST_EPISODES}, not {episodes}")
     first, second = setups = [side.setup(job.chosen, tasks or "") for side in sides]
-    if first.facts == second.facts:
+    other_objects = is_nameless(sides[1].own) and sides[0].own is not sides[1].own
+    if first.facts == second.facts and _address(first) == _address(second) and not other_objects:
         raise BadInput("these two actors are the same. Name another one, or give the second some --lessons.")
     selection = tasks or next((name for name in ("dev", "all") if name in first.tasks.splits()), "dev")
     task_ids, described, played = first.tasks.select(selection), [], []
-    reserve(out)
+    reserve(out := out or new_folder(COMPARISONS))
     async with job.engine_of(first) as engine:
         for side, setup in zip(sides, setups, strict=True):
             setup.meter = first.meter
-            folder, actor = out / "eval" / digest([setup.facts, setup.settings.seed])[:8], setup.settings.actor
+            actor = setup.settings.actor
+            folder = folder_for(setup, out / "eval" / digest([setup.facts, setup.settings.seed])[:8], side.own)
             about = {"actor": setup.name, "lessons": actor.lessons or None, "trained_on": setup.trained_on(task_ids)}
-            described.append(about | {"run": str(folder)})
-            if side.own is not None and folder.exists():
-                warn_of_reuse(side.own)
             played.append(await _collect(replace(job, engine=engine), setup, folder, task_ids, episodes, side.own))
+            described.append(
+                about | {"url": actor.url or None, "repeats": count_repeats(played[-1]), "run": str(folder)}
+            )
+    if not any(a.verdict and b.verdict for a, b in zip(*played, strict=True)):
+        fault = next(t.fault for side in played for t in side if not t.verdict)
+        raise Fatal(f"no task was judged for both actors, so they cannot be compared. The first fault: {fault}")
     figures = compare_passes(passes_of(played[0]), passes_of(played[1]), first.tasks)
     figures |= {key: own | figures[key] for key, own in zip("ab", described, strict=True)}
     note = STARTER_NOTE if first.is_starter else None
-    return {"format": 1, "split": selection, "k": episodes, **figures, "note": note}, [*played[0], *played[1]]
+    result = {"format": 1, "split": selection, "k": episodes, **figures, "note": note}
+    return result | _reused(job), [*played[0], *played[1]]
 
 
 def setup_for_training(job: Job) -> tuple[ActorConfig, ActorSetup, dict[str, int]]:
@@ -154,7 +172,8 @@ def setup_for_training(job: Job) -> tuple[ActorConfig, ActorSetup, dict[str, int
     sampling = {"temperature": train.temperature, "top_p": 1, "top_k": 0}
     config = _uncapped(job.chosen.add(Source.METHOD, {"actor": sampling}), train.tasks)
     setup = ActorSetup(config)
-    tiers = {task_id: setup.tasks.difficulty(task_id) for task_id in setup.tasks.select(train.tasks)}
+    task_ids = training_tasks(setup.tasks, train.tasks, include_held_out=config.include_held_out)
+    tiers = {task_id: setup.tasks.difficulty(task_id) for task_id in task_ids}
     if not (tiers := {task_id: tier for task_id, tier in tiers.items() if tier >= train.min_difficulty}):
         raise BadInput(f"train.min_difficulty leaves no task: none of {train.tasks} has {train.min_difficulty} or more")
     if train.drop_hardest:
@@ -171,7 +190,32 @@ def _uncapped(chosen: Layers, tasks: str) -> ActorConfig:
 
 def _run_folder(setup: ActorSetup, config: ActorConfig, purpose: str) -> Path:
     reserve(Path(config.out))
-    return Path(config.out, purpose, digest([setup.facts, config.seed])[:8])
+    return folder_for(setup, Path(config.out, purpose, digest([setup.facts, config.seed])[:8]))
+
+
+def folder_for(setup: ActorSetup, first: Path, own: object = None) -> Path:
+    """Of `first`, `first-2` and so on, the run of this address and these data files, or else a new one."""
+    if is_nameless(own):
+        return new_folder(first)
+    return next(folder for folder in numbered(first) if _may_continue(setup, folder))
+
+
+def _may_continue(setup: ActorSetup, folder: Path) -> bool:
+    if not (folder / HEADER).is_file():
+        return True
+    if Ledger(folder, setup.settings.engine).changed():
+        return False
+    addresses = {_address(setup), base_of(setup.settings.actor.moved_from or setup.settings.actor.url)}
+    with read_run(folder) as run:
+        return all(addresses & entry.identities.keys() for entry in run.header.actors.values())
+
+
+def _address(setup: ActorSetup) -> str:
+    return base_of(setup.settings.actor.url)
+
+
+def _reused(job: Job) -> Figures:
+    return {"reused": {"trajectories": job.progress.reused["trajectories"]}}
 
 
 async def _collect(
@@ -182,4 +226,6 @@ async def _collect(
     with write_run(folder) as run:
         named.bind(run)
         async with named.replayer(run, job.engine) as replayer:
-            return [run.find(name) for name in await replayer.collect(task_ids, episodes, job.progress)]
+            ids = await replayer.collect(task_ids, episodes, job.progress)
+        job.progress.reused.update(run.reused)
+        return [run.find(name) for name in ids]

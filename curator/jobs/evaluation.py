@@ -10,6 +10,7 @@ from curator.jobs.actor_setup import ActorSetup, recorded_setup
 from curator.jobs.curators import is_scripted
 from curator.jobs.job import Job
 from curator.jobs.resolver import curator_for
+from curator.repair.earlier import reused_in
 from curator.starter.teacher import ScriptedTeacher
 from replay.errors import BadInput
 from replay.files import portable_path
@@ -37,6 +38,7 @@ async def evaluate_systems(job: Job) -> str | None:
         for setup in setups:
             async with setup.replayer(run, job.engine) as replayer:
                 await evaluation.replay(replayer, unanswered, job.progress)
+        job.progress.reused.update(reused_in(run))
         return evaluation.finish(run)
 
 

@@ -7,10 +7,20 @@ from dataclasses import dataclass
 
 from curator.curators.from_settings import CuratorModel, find_curator
 from curator.curators.plugins import OwnCurator
-from curator.curators.protocol import Curator, CuratorSettings
+from curator.curators.protocol import Curator
 from curator.jobs.actor_setup import ActorSetup
 from curator.jobs.stored_runs import actors_to_replay, check_run, continue_run, require_replayable
-from curator.repair.rows import System, Unanswered, propose_all, replay_all
+from curator.repair.earlier import (
+    MODEL,
+    URL,
+    addressed,
+    bind_curator,
+    forget_unanswered,
+    has_answered,
+    known_systems,
+    set_aside_system,
+)
+from curator.repair.rows import System, Unanswered, note_mismatches, propose_all, replay_all
 from curator.repair.search import SEARCH_TEMPERATURE
 from replay.branching.replayer import Replayer
 from replay.endpoints.token_budget import Meter
@@ -21,6 +31,7 @@ from replay.records import Trajectory
 from replay.settings.layers import Layers, Source
 from replay.settings.loader import Table
 from replay.store.run import Run
+from replay.store.storable import deciding
 
 log = logging.getLogger(__name__)
 
@@ -74,23 +85,20 @@ class Repairer:
         if candidates > 1 and isinstance(model, CuratorModel) and model.settings.temperature == 0:
             log.info("The curator samples its candidates at temperature %s.", SEARCH_TEMPERATURE)
             model = find_curator(Layers.of(remember["curator"]).add(Source.METHOD, {"temperature": SEARCH_TEMPERATURE}))
-        facts: Facts = {**model.facts(), "seeds": [*seeds]}
+        facts = addressed({**model.facts(), "seeds": [*seeds]}, model.settings)
         facts |= {"candidates": candidates} if candidates > 1 else {}
-        if system is None:
-            system = next((name for name, known in run.header.systems.items() if known == facts), None)
-        if system is None:
-            search = f", best of {candidates}" * (candidates > 1)
-            system = model.system + search
-            taken = run.header.systems.get(system, facts)["curator.model"] != facts["curator.model"]
-            if taken and any(stored.system == system for stored in run.proposals):
-                system = f"{model.system} ({model.settings.name}){search}"
+        system = system or _system_name(run, model, facts, f", best of {candidates}" if candidates > 1 else "")
         if system not in run.header.systems and any(row.system == system for row in run.rows):
             raise BadInput(f"{system!r} already names other rows of this run. Give another --system.")
         return cls(model, System(system, model.parent, candidates), seeds, facts, remember)
 
     def bind(self, run: Run) -> None:
         name, candidates = self.system.name, self.system.candidates
-        run.bind_system(name, self.facts)
+        if _is_nameless(self.model) and run.header.systems.get(name, {}).get(MODEL) == self.facts[MODEL]:
+            set_aside_system(run, name)
+        bind_curator(run, name, self.facts, self.model.settings)
+        forget_unanswered(run, self.facts[MODEL], but=name)
+        note_mismatches(run, name, self.model.mismatches)
         run.update(settings=run.header.settings | {"seeds": [*self.seeds]})
         if candidates > 1:
             text = f"{name} is a search: replay chose each repair from {candidates}, and other seeds then scored it."
@@ -104,16 +112,9 @@ class Repairer:
         try:
             lost = await propose_all(run, curator, self.system, ids, concurrency, progress, meter)
         finally:
-            if len(run.proposals) > stored or (lost == {} and not self._has_moved(run)):
+            if len(run.proposals) > stored or (lost == {} and ids):
                 run.update(settings=run.header.settings | self.remember)
         return lost
-
-    def _has_moved(self, run: Run) -> bool:
-        """Whether it is the curator that the run remembers, at another address."""
-        before, now = (
-            Layers.of(own).section("curator").read(CuratorSettings) for own in (run.header.settings, self.remember)
-        )
-        return before.name == now.name and (before.url, before.vllm) != (now.url, now.vllm)
 
     async def repair(self, replayer: Replayer, ids: Sequence[str], progress: Progress) -> None:
         """The curator is closed before the replays, which may need its memory."""
@@ -125,6 +126,29 @@ class Repairer:
 
     def faults(self, run: Run) -> list[str | None]:
         return [row.reason for row in run.rows if row.system == self.system.name and not row.complete]
+
+
+def _is_nameless(model: CuratorModel | OwnCurator) -> bool:
+    return isinstance(model, OwnCurator) and model.nameless
+
+
+def _system_name(run: Run, model: CuratorModel | OwnCurator, facts: Facts, search: str) -> str:
+    """The name that this curator has in the run. A new one gets the plainest that no other curator has answered to."""
+    known = known_systems(run, model.settings, run.header.systems)
+    same = [name for name in known if known[name] == deciding(facts) and has_answered(run, name)]
+    if same and not _is_nameless(model):
+        return same[0]
+    names = [model.system + search, f"{model.system} ({model.settings.name}){search}"]
+    if url := facts.get(URL):
+        names.append(f"{model.system} ({model.settings.name} at {str(url).partition('://')[2]}){search}")
+
+    def is_taken(name: str) -> bool:
+        differs = name in known and any(known[name].get(key) != facts.get(key) for key in (MODEL, URL))
+        return differs and has_answered(run, name)
+
+    if is_taken(names[0]) and known[names[0]].get(MODEL) == facts[MODEL]:
+        return names[-1]
+    return next((name for name in names if not is_taken(name)), names[-1])
 
 
 @dataclass(frozen=True)

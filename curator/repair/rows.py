@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from curator.curators.protocol import Curator
+from curator.evaluation.repeats import pair_digests
 from curator.repair.leaks import leaks_answer
 from curator.repair.search import choose, screening_seeds
 from replay.branching.replayer import Replayer
@@ -43,6 +44,12 @@ Unanswered = Mapping[tuple[str, str], str]
 """From a system's name and a trajectory's id to the reason why the curator could not be asked."""
 
 
+def note_mismatches(run: Run, system: str, mismatches: Sequence[str]) -> None:
+    """The report says so under whatever name the user chose."""
+    text = f"The curator of {system} was used with {' and '.join(mismatches)} than it was trained with."
+    run.note(f"use of {system}", text if mismatches else None)
+
+
 def failed_ids(run: Run, actor: str) -> list[str]:
     """The actor's replayable failures. They are sorted, so that those of one task run together and share a verifier."""
     return sorted(t.id for t in run.trajectories if t.failed and t.replayable and t.actor == actor)
@@ -71,7 +78,9 @@ async def propose_all(
     async def propose(item: tuple[str, int]) -> None:
         trajectory_id, draw = item
         key = system.name, trajectory_id
-        if run.proposals.get(proposal_key(*key, draw)) is None:
+        found = run.proposals.get(proposal_key(*key, draw))
+        run.count("proposals", (key, draw), reused=found is not None)
+        if found is None:
             ticket = breaker.start()
             try:
                 proposal = await ask(curator, run.find(trajectory_id), draw, counter)
@@ -108,10 +117,12 @@ async def replay_all(
     async def replay(system: System, trajectory: Trajectory) -> None:
         key = system.name, trajectory.id
         before, stored = run.rows.get(key), stored_proposals(run, system, trajectory.id)
+        reused = before is not None and len(stored) == system.candidates and replayer.reuses(before, trajectory)
+        run.count("rows", key, reused=reused)
         if len(stored) < system.candidates:
             reason = unanswered.get(key, "the curator could not be asked")
             run.rows.put(_blank_row(replayer, system, trajectory, seeds).model_copy(update={"reason": reason}))
-        elif before is None or not before.complete or before.identity != replayer.identity:
+        elif before is None or not reused:
             run.rows.put(
                 await make_row(replayer, system, trajectory, stored[0].proposal, seeds, stored[0].control)
                 if system.candidates == 1
@@ -146,6 +157,7 @@ async def make_row(
             "status": "ok" if all(branch.verdict for branch in replay.hints) else "quarantined",
             "control": control,
             "pairs": replay.pairs,
+            "digests": pair_digests(trajectory, zip(replay.hints, replay.bases, strict=True)),
             "reason": replay.fault,
             "drift": replay.drift,
             "leak": leaks_answer(repair.repair_hint, trajectory, replayer.engine.answers(trajectory.task_id)),

@@ -8,6 +8,7 @@ from typing import Literal
 
 from curator.evaluation.intervals import Interval, mean_interval
 from curator.evaluation.metrics import Metric, is_repaired, passes_unaided, row_utility
+from curator.evaluation.repeats import distinct_rows, is_one_sample
 from curator.report.costs import SystemCost
 from curator.report.failures import Failure
 from replay.branching.utility import exceeds
@@ -43,6 +44,7 @@ class Gain:
     """The mean difference between two pass rates, failure by failure."""
 
     cases: int
+    """Failures that repeat one another are one case."""
     scenarios: int
     mean: float
     interval: Interval | None
@@ -51,9 +53,10 @@ class Gain:
     def of(cls, differences: Sequence[tuple[Row, float]]) -> "Gain":
         values = [(scenario_of(row.task_id, row.scenario), value) for row, value in differences]
         scenarios = len({scenario for scenario, _ in values})
-        enough = len(values) >= FEWEST_FAILURES and scenarios >= FEWEST_SCENARIOS
+        cases = len(distinct_rows(row for row, _ in differences))
+        enough = cases >= FEWEST_FAILURES and scenarios >= FEWEST_SCENARIOS
         mean = fmean(value for _, value in values) if values else 0.0
-        return cls(len(values), scenarios, mean, mean_interval(values, _GAIN) if enough else None)
+        return cls(cases, scenarios, mean, mean_interval(values, _GAIN) if enough else None)
 
     @property
     def clarity(self) -> Clarity:
@@ -108,7 +111,12 @@ def describe_row(row: Row) -> str:
     """In one line, such as: step 2, 'Read every page.', U = +1.12."""
     u = row_utility(row)
     said = f"step {row.repair.step_id}, {row.repair.repair_hint!r}" if row.repair else row.status
-    return ", ".join(filter(None, (said, row.reason if u is None else f"U = {u:+.2f}")))
+    return ", ".join(filter(None, (said, row.reason if u is None else describe_utility(row))))
+
+
+def describe_utility(row: Row) -> str:
+    """Of a row that has one."""
+    return f"U = {row_utility(row):+.2f}" + (", from one sample: its seeds repeat it" if is_one_sample(row) else "")
 
 
 def counted(number: int, noun: str) -> str:
@@ -139,13 +147,19 @@ def _repairs(rows: Sequence[Row]) -> Iterator[str]:
     if count := statuses.count("abstained"):
         yield f"For {count:,} it chose to give no hint (abstained)."
     if count := statuses.count("quarantined"):
-        yield f"Not counted: {counted(count, 'failure')} lost to a fault of the infrastructure (quarantined)."
+        yield f"Not counted: {counted(count, 'failure')} lost to a fault (quarantined)."
+    if count := sum(row.status == "ok" and not row.complete for row in rows):
+        yield f"For {count:,} a replay with no hint was quarantined."
 
 
 def _replays(rows: Sequence[Row], gain: Gain) -> Iterator[str]:
     if paired := [row for row in rows if row_utility(row) is not None]:
         hinted, plain = (fmean(map(rate, paired)) for rate in (_hint_rate, _base_rate))
         yield f"Of all its replays, {hinted:.0%} passed with the hint and {plain:.0%} without: {gain}."
+    if single := sum(map(is_one_sample, paired)):
+        yield f"For {counted(single, 'failure')}, all seeds gave the same replays, which count as one sample."
+    if gain.cases < len(paired):
+        yield f"Failures that repeat another count once, which leaves {gain.cases:,}."
     if gain.clarity == "few":
         yield (
             f"That rests on {counted(gain.cases, 'failure')} from {counted(gain.scenarios, 'scenario')} (families of "
@@ -166,9 +180,10 @@ def _cost(rows: Sequence[Row], cost: SystemCost | None) -> Iterator[str]:
 def _comparison(rows: Sequence[Row], rival: str, theirs: Sequence[Row]) -> Iterator[str]:
     rates = {(r.actor, r.identity, r.trajectory_id): _hint_rate(r) for r in theirs if r.status != "quarantined"}
     keyed = ((row, (row.actor, row.identity, row.trajectory_id)) for row in rows if row.status != "quarantined")
-    gain = Gain.of([(row, _hint_rate(row) - rates[key]) for row, key in keyed if key in rates])
-    if gain.cases:
+    shared = [(row, _hint_rate(row) - rates[key]) for row, key in keyed if key in rates]
+    if shared:
+        gain = Gain.of(shared)
         yield (
-            f"Against {rival}, on only the {counted(gain.cases, 'failure')} that both tried, its pass rate differs by "
+            f"Against {rival}, on only the {counted(len(shared), 'failure')} that both tried, its pass rate differs by "
             f"{gain}: {_COMPARED[gain.clarity]}."
         )

@@ -10,6 +10,7 @@ from curator.report.budgets import Worth, worth_by_system
 from curator.report.costs import system_costs
 from curator.report.failures import Failure, gather_failures, unrepaired_by_task
 from curator.report.kinds import Kind, group_failures
+from curator.report.quarantine import Quarantined, find_quarantined
 from replay.records import Row
 from replay.store.run import Run
 
@@ -23,6 +24,10 @@ class Findings:
     @cached_property
     def answers(self) -> list[Answer]:
         return give_answers(self.failures, system_costs(self._runs))
+
+    @cached_property
+    def quarantined(self) -> Quarantined:
+        return find_quarantined(self.failures, self._runs)
 
     @cached_property
     def worth(self) -> dict[str, Worth]:

@@ -9,6 +9,7 @@ import numpy as np
 import scipy  # Its submodules load on first use.
 
 from curator.evaluation.metrics import row_utility
+from curator.evaluation.repeats import distinct_rows
 from curator.report.clues import Clues, Words, commonest, find_clues
 from curator.report.failures import Failure
 from curator.report.likeness import NO_GROUP, extend_groups, own_groups, tf_idf, unit_rows
@@ -43,6 +44,11 @@ class Kind:
     @property
     def tried(self) -> int:
         return sum(bool(failure.attempts) for failure in self.failures)
+
+    @property
+    def quarantined(self) -> int:
+        """The failures that are not among those tried, since every try was lost."""
+        return sum(not failure.attempts and any(not row.control for row in failure.rows) for failure in self.failures)
 
     @property
     def repaired(self) -> int:
@@ -101,10 +107,11 @@ def _name(members: Sequence[Clues]) -> str:
 
 def _best_hint(members: Sequence[Failure]) -> BestHint | None:
     """By mean U, counting one more use that gained nothing, so that a lucky single use seldom wins."""
-    utilities = defaultdict(list)
+    uses = defaultdict(list)
     for row in (row for member in members for row in member.attempts):
-        if row.repair and not row.leak and (u := row_utility(row)) is not None:
-            utilities[row.repair.repair_hint].append(u)
+        if row.repair and not row.leak and row_utility(row) is not None:
+            uses[row.repair.repair_hint].append(row)
+    utilities = {hint: [row_utility(row) or 0 for row in distinct_rows(rows)] for hint, rows in uses.items()}
     best = max(sorted(utilities), key=lambda hint: sum(utilities[hint]) / (len(utilities[hint]) + 1), default=None)
     if best is None or not exceeds(fmean(utilities[best]), 0):
         return None

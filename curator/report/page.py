@@ -12,7 +12,8 @@ import jinja2
 from markupsafe import Markup
 
 from curator.evaluation.metrics import METRICS
-from curator.evaluation.summary import Summary
+from curator.evaluation.repeats import rows_of
+from curator.evaluation.summary import Summary, summarise
 from curator.report.answers import FEWEST_FAILURES, TERMS, counted
 from curator.report.budgets import MEASURES
 from curator.report.costs import count_costs
@@ -29,9 +30,10 @@ _PARTS = Path(__file__).with_name("page_parts")
 _SCRIPTS = ("elements.js", "failure.js", "report.js")
 
 
-def write_page(run: Run, summary: Summary, findings: Findings | None = None) -> Path:
+def write_page(run: Run, summary: Summary | None = None, findings: Findings | None = None) -> Path:
     """`summary` and `findings` are those of this run alone."""
-    findings = findings or Findings(run.rows, [run])
+    summary = summary or summarise(rows_of(run))
+    findings = findings or Findings(rows_of(run), [run])
     failures = findings.failures
     rows = [row for failure in failures for row in failure.rows]
     script = "".join((_PARTS / name).read_text(encoding="utf-8") for name in _SCRIPTS)

@@ -22,7 +22,7 @@ MEANINGS = {
     "N": "Failures that the system tried.",
     "invalid": "Those for which it gave no valid repair.",
     "abstained": "Those for which it chose to give no hint.",
-    "quarantined": "Failures lost to the infrastructure. They are not in N.",
+    "quarantined": "Failures lost to a fault. They are not in N.",
     "paired": "Rows with all their replays, which U needs.",
     "leaks": "Hints that give the expected answer away.",
 }

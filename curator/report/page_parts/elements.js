@@ -9,7 +9,7 @@ const EFFECTS = {
   "no effect": "no effect",
   invalid: "invalid: the curator gave no valid repair",
   abstained: "abstained: the curator chose to give no hint",
-  quarantined: "quarantined: lost to the infrastructure",
+  quarantined: "quarantined: lost to a fault",
   unpaired: "unpaired: a replay with no hint was lost",
 };
 

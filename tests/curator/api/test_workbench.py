@@ -8,6 +8,8 @@ import curator as api
 from benchmarks.rig import fenced
 from curator.starter.program import solution
 from replay.files import bundled
+from replay.worlds.outside import is_collecting
+from tests.curator.api.desk import Adviser, Clerk
 
 TASK = "notes-01_1"
 
@@ -54,7 +56,7 @@ def test_a_run_that_is_never_closed_can_be_opened_again_and_lets_python_exit(tmp
     assert (done.returncode, done.stdout, done.stderr) == (0, "[]\n", "")
 
 
-def test_the_manual_s_own_actor_and_curator_run_and_a_nameless_one_is_warned_of(tmp_path, monkeypatch):
+def test_the_manual_s_own_actor_and_curator_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(bundled("examples"))
     blocks = [part.partition("```")[0] for part in bundled("docs/how-to/python.md").read_text().split("```python")[1:]]
@@ -63,24 +65,27 @@ def test_the_manual_s_own_actor_and_curator_run_and_a_nameless_one_is_warned_of(
         exec(next(block for block in blocks if "class Forgetful" in block), names := {})
     assert [api.utility(row) for row in names["rows"]] == [1.25] * 3
 
-    class Param:
-        def __init__(self, step_id):
-            self.step_id = step_id
-
-        def propose(self, trajectory, draw=0):
-            return api.Repair(step_id=self.step_id, repair_hint="Go on.")
-
-    with api.open_run("runs/own", actor=names["Forgetful"]()) as run:
-        with pytest.warns(UserWarning, match="results from a Forgetful"):
-            run.collect("train")
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", UserWarning)
-            run.repair(Param(0), limit=1)
-            run.repair(names["Reminder"]())
-        with pytest.warns(UserWarning, match="results from a Param, and reuses them"):
-            assert run.repair(Param(1), limit=1)[0].repair.step_id == 0
-        assert list(run.frame().system) == ["Param", *["Reminder"] * 3]
-
 
 def test_every_public_name_exists_and_no_other():
     assert all(getattr(api, name).__name__ == name for name in api.__all__) and not hasattr(api, "ActorSetup")
+
+
+def test_only_collect_may_reach_outside_unasked(tmp_path):
+    marks = []
+
+    class Watching(Clerk):
+        async def reply(self, request):
+            marks.append(is_collecting())
+            return super().reply(request)
+
+    with api.open_run(tmp_path, actor=Watching(), world="tests.curator.api.desk:Desk", outside="separate") as run:
+        run.collect(["Ana"])
+        assert marks == [True, True]
+        run.repair(Adviser())
+        assert set(marks[2:]) == {False}
+    assert '"outside": "separate"' in (tmp_path / "run.json").read_text()
+
+
+def test_a_world_can_raise_fault_without_importing_the_api():
+    code = "import curator, sys; curator.Fault; sys.exit('curator.api' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

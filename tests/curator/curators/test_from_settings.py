@@ -123,13 +123,6 @@ def test_parts_that_do_not_go_together_are_refused(table, message):
         find_curator(Layers.of(table))
 
 
-def test_another_base_or_prompt_is_reported(caplog):
-    find_curator(
-        Layers.of({"name": f"{STEP2}/joint_sft", "base": "adapters/actor", "prompt": "prompts/starter/selector_v1.txt"})
-    )
-    assert "on other base weights than those in adapters/actor" in caplog.text and "another prompt" in caplog.text
-
-
 def test_a_hub_adapter_with_no_prompt_hash_needs_the_users_prompt(foreign, failure, tmp_path, monkeypatch):
     asked = []
     monkeypatch.setattr(

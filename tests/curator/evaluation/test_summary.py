@@ -86,7 +86,7 @@ def test_differences_are_paired_and_set_against_the_parent(make_row):
         "parent",
         12,
     )
-    assert difference.intervals["mean_u"] == pytest.approx((0.15, 0.15))
+    assert difference.intervals["mean_u"] == pytest.approx((0.0706, 0.2294), abs=1e-4)  # All 12 scenarios agree.
     low, high = summary.systems["Zero"].intervals.macro["mean_u"]
     assert high - low > 0.6
 
@@ -121,7 +121,7 @@ def test_a_recipe_is_the_mean_of_its_seeds_and_its_interval_covers_how_they_diff
     new = summary.systems["New"]
     assert new.training_seeds == ["New 1", "New 2", "New 3"] and new.macro["mean_pass_at_3"] == pytest.approx(2 / 3)
     gaps = {(d.system, d.against): d for d in summary.differences}
-    assert gaps["New 2", "Old"].intervals["mean_u"] == pytest.approx((1.25 / 3, 1.25 / 3))
+    assert gaps["New 2", "Old"].intervals["mean_u"] == pytest.approx((0.1961, 0.6372), abs=1e-4)
     half = 4.3027 * (1.25 / 3) / 3**0.5  # Student's t with two degrees of freedom.
     assert gaps["New", "Old"].intervals["mean_u"] == pytest.approx((1.25 / 3 - half, 1.25 / 3 + half), abs=1e-3)
     assert "| New | Old |" in to_markdown(summary, [])
