@@ -18,13 +18,13 @@ from replay.errors import BadInput, Fatal
 from replay.files import cache_folder
 from replay.protocols import Action, Actor, Request
 from replay.records import Message
-from replay.settings.engines import AppWorldSettings, EngineSettings
+from replay.settings.engines import AppWorldSettings, EngineSettings, SweSettings
 from replay.settings.layers import Layers, Source
 from replay.settings.schema import ModelSettings
 from replay.worlds.appworld.engine import open_engine
 from replay.worlds.appworld.interpreter import TESTED_VERSION, Interpreter, find_interpreter
 from replay.worlds.appworld.root import Root
-from replay.worlds.appworld.sandbox import sandbox_command
+from replay.worlds.appworld.sandbox import ADVICE, find_sandbox
 from replay.worlds.scratch import scratch_folder
 
 _QUESTION = [Message(role="user", content="Make up the first two sentences of a story.")]
@@ -57,7 +57,7 @@ async def _examine_appworld(settings: AppWorldSettings) -> AsyncIterator[Finding
             "data", "failed", str(error), "Fetch it with `curator download DIR`, and give --appworld-root DIR."
         )
         return
-    sandbox = _sandbox(root, interpreter, settings.sandbox)
+    sandbox = _sandbox(root, interpreter, settings)
     yield sandbox
     yield await _world(
         root, interpreter, settings if sandbox.status == "ok" else settings.model_copy(update={"sandbox": "off"})
@@ -69,12 +69,20 @@ async def _examine_any(settings: EngineSettings) -> AsyncIterator[Finding]:
         tasks = find_tasks(settings)
         ids = sorted(tasks.task_ids())
         yield Finding("data", "ok", f"{len(ids)} tasks in {len(set(map(tasks.scenario, ids)))} scenario(s)")
+        yield Finding("sandbox", "ok", _sandbox_of(settings))
         async with tasks.open() as engine:
             await (await engine.open(ids[0])).close()
     except TROUBLE as error:
         yield Finding("world", "failed", str(error), "See the manual's page on this world.")
     else:
         yield Finding("world", "ok", f"Opened and checked {ids[0]}")
+
+
+def _sandbox_of(settings: EngineSettings) -> str:
+    if isinstance(settings, SweSettings):
+        checkouts = "" if settings.runtime == "bubblewrap" else ", and those of a checkout in bubblewrap"
+        return f"Shell commands run in {settings.runtime}{checkouts}"
+    return "None: the actor runs no code, and the tools run with your rights"
 
 
 async def examine_engine(settings: EngineSettings) -> AsyncIterator[Finding]:
@@ -122,17 +130,20 @@ def _data(root: Root, settings: EngineSettings) -> Finding:
     return Finding("data", "ok", f"{root.path}: {detail}")
 
 
-def _sandbox(root: Root, interpreter: Interpreter, mode: str) -> Finding:
-    if mode == "off":
-        return Finding("sandbox", "warning", 'engine.sandbox is "off"', "Remove that setting to use bubblewrap.")
+def _sandbox(root: Root, interpreter: Interpreter, settings: AppWorldSettings) -> Finding:
     with scratch_folder() as scratch:
         root.lay_out(scratch / "player")
-        try:
-            sandbox_command("require", interpreter, scratch / "player", root.data)
-        except Fatal as error:
-            remedy = "Allow unprivileged user namespaces." if shutil.which("bwrap") else "apt install bubblewrap"
-            problem = str(error).partition(", and engine.sandbox")[0]
-            return Finding("sandbox", "failed" if mode == "require" else "warning", problem, remedy)
+        sandbox = find_sandbox(settings.sandbox, interpreter, scratch / "player", root.data)
+    if sandbox.kind == "off":
+        return Finding("sandbox", "warning", 'None: engine.sandbox is "off"', "Remove that setting to use one.")
+    if sandbox.kind == "none":
+        can_play = settings.sandbox == "auto" and settings.root == STARTER
+        detail = f"None: {sandbox.lacking}. {'Only the starter actor' if can_play else 'No actor'} can play"
+        return Finding("sandbox", "warning" if can_play else "failed", detail, ADVICE)
+    if sandbox.landlock:
+        version = sandbox.landlock["version"]
+        detail = f"Actor code runs under Landlock (version {version}) and seccomp, since {sandbox.lacking}"
+        return Finding("sandbox", "ok", detail)
     return Finding("sandbox", "ok", "Actor code runs in bubblewrap")
 
 

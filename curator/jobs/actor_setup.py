@@ -9,8 +9,10 @@ from pathlib import Path
 from curator.curators.chat_models import Model
 from curator.curators.from_settings import CuratorModel
 from curator.curators.plugins import OWN, OwnActor, OwnCurator
+from curator.curators.provenance import marked
+from curator.jobs.containment import as_recorded, tasks_for
 from curator.jobs.resolver import S, resolve, to_start
-from curator.jobs.worlds import STARTER, WORLDS, find_tasks, lasting, open_worlds
+from curator.jobs.worlds import STARTER, WORLDS, lasting, open_worlds
 from replay.actions.formats import format_facts
 from replay.actions.shell import SHELL_FORMATS
 from replay.branching.lessons import lesson_facts, read_lessons
@@ -19,11 +21,13 @@ from replay.cluster.address import check_address
 from replay.endpoints.token_budget import Meter
 from replay.errors import BadInput
 from replay.protocols import Engine, Facts
+from replay.settings.engines import OWN_WORLD
 from replay.settings.layers import Layers, Source
 from replay.settings.schema import PlaySettings
 from replay.store.output_folder import require_same
-from replay.store.run import ActorEntry, Run
+from replay.store.run import HEADER, ActorEntry, Run
 from replay.store.usage_log import accounted, observed
+from replay.worlds.footprint import Ledger, require_same_inputs
 from replay.worlds.memo.engine import MemoEngine
 from replay.worlds.memo.file import open_memo
 from replay.worlds.shell import for_actor
@@ -51,10 +55,13 @@ class ActorSetup:
             raise BadInput(f"the actor {settings.actor.name} is a Python object, so only its script can replay it")
         check_address(settings.engine.ray)
         self.lessons = read_lessons(settings.actor.lessons)
-        self.name, self.settings = name or settings.actor.name, settings
+        self.settings = settings
         self.actor = Model(settings.actor, "actor") if own is None else OwnActor(own, settings.actor)
+        if isinstance(self.actor, Model):
+            self.actor.refuse_mismatches()
+        self.name = name or marked(settings.actor.name, self.actor.mismatches)
         self.meter = meter or Meter(settings.token_budget)
-        self.tasks = find_tasks(settings.engine)
+        self.tasks, self._engine_settings = tasks_for(self.actor, settings.engine)
         if not _suits(settings.actor.action_format, settings.engine.kind):
             raise BadInput(
                 f"actor.action_format = {settings.actor.action_format} does not suit {settings.engine.world}"
@@ -88,22 +95,27 @@ class ActorSetup:
 
     def bind(self, run: Run) -> None:
         """Refuses a run whose episodes were played under another identity."""
+        if entry := run.header.actors.get(self.name):
+            self.facts = as_recorded(self.tasks, self.facts, entry, run.folder)
         kept = self.settings.model_dump(mode="json", include=set(PlaySettings.model_fields) - {"token_budget"})
         run.bind(self.name, self.facts, kept | {"engine": lasting(self.settings.engine)})
+        require_same_inputs(run, self.settings.engine)
         if self.settings.engine.allow_test_hints:
             run.note("test split", TEST_NOTE)
         run.note("starter", STARTER_NOTE if self.is_starter else None)
 
     @asynccontextmanager
     async def engine(self) -> AsyncIterator[Engine]:
-        settings = self.settings.engine
-        with open_memo(Path(settings.memo)) if settings.memo else nullcontext() as memo:
+        settings = self._engine_settings
+        # A user's world runs every step, since only that shows what it reads and touches.
+        with open_memo(Path(settings.memo)) if settings.memo and settings.kind != OWN_WORLD else nullcontext() as memo:
             async with open_worlds(self.tasks, settings) as engine:
                 yield MemoEngine(engine, memo, self.tasks.facts(), settings.step_timeout) if memo else engine
 
     @asynccontextmanager
     async def replayer(self, run: Run, running: Engine | None = None) -> AsyncIterator[Replayer]:
         """For a run that `bind` has accepted. Unless one is `running`, an engine warms up while the model loads."""
+        (ledger := Ledger(run.folder, self.settings.engine)).require_permission()
         async with (
             nullcontext(running) if running else self.engine() as engine,
             self.actor.open() as actor,
@@ -112,7 +124,7 @@ class ActorSetup:
         ):
             own = for_actor(engine, self.settings.actor) if self.settings.engine.kind == "swe" else engine
             yield Replayer(
-                own,
+                ledger.around(own),
                 watched,
                 self.settings,
                 run,
@@ -139,6 +151,7 @@ def recorded_setup(folder: Path, name: str, recorded: ActorEntry, chosen: Layers
     """The actor as `folder` recorded it. What `chosen` changes, in `actors.NAME` or `actor`, must keep its identity."""
     own = Layers.of(chosen.section("actors").section(name).merged, chosen.name) + chosen.section("actor")
     layers = chosen.only("engine", "concurrency", "token_budget") + own.under("actor")
-    setup = ActorSetup(resolve(PlaySettings, layers.add(Source.RUN, recorded.settings)), name)
+    setup = ActorSetup(resolve(PlaySettings, layers.add(Source.RUN, recorded.settings, str(folder / HEADER))), name)
+    setup.facts = as_recorded(setup.tasks, setup.facts, recorded, folder)
     require_same(folder, f"another identity of {name}", recorded.facts, setup.facts, "Restore the setting.")
     return setup

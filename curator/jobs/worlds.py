@@ -30,6 +30,7 @@ from replay.worlds.bfcl.tasks import BfclTasks
 from replay.worlds.swe.tasks import SweTasks, source_of
 from replay.worlds.tools.tasks import OwnTasks
 from replay.worlds.tools.world_class import pack_live, unpack_live
+from replay.worlds.trust import note_given, require_given
 
 STARTER = "starter"
 
@@ -114,10 +115,12 @@ def actor_defaults(engine: EngineSettings, actor: ActorSettings) -> Table:
 
 def place_engine(given: EngineSettings, selection: str = "") -> EngineSettings:
     """With paths that hold from any working directory. `selection` is the tasks that are asked for."""
-    return given.model_copy(update=WORLDS[given.kind].place(given, selection) | {"memo": _absolute(given.memo)})
+    places = WORLDS[given.kind].place(given, selection) | {"memo": _absolute(given.memo)}
+    return note_given(given.model_copy(update=places))
 
 
 def find_tasks(settings: EngineSettings) -> ReadableTasks:
+    require_given(settings)
     return WORLDS[settings.kind].load(settings)
 
 
@@ -127,7 +130,7 @@ def places_on_node(settings: EngineSettings) -> list[EngineSettings]:
     roots = dict.fromkeys([settings.root, *([str(expand(own))] if own else [])])
     if isinstance(settings, AppWorldSettings) and not shutil.which(settings.python):
         settings = settings.model_copy(update={"python": ""})
-    return [settings.model_copy(update={"root": root}) for root in roots]
+    return [settings.model_copy(update={"root": root}).with_stored({}) for root in roots]
 
 
 def _find_on_node(packed: str | None, settings: EngineSettings) -> ReadableTasks:

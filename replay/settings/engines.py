@@ -1,9 +1,9 @@
 """The `engine` table. Each kind of world has its own settings, and `engine.world` says which apply."""
 
 import sys
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, SerializeAsAny
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PrivateAttr, SerializeAsAny
 
 from replay.files import expand
 from replay.limits import MAX_OUTPUT_CHARS
@@ -27,7 +27,7 @@ def _kind_of(world: str) -> str:
 class EngineSettings(Settings):
     """What every world has."""
 
-    incidental: ClassVar[set[str]] = {"world", "root", "fork", "memo", "ray", "allow_test_hints"}
+    incidental: ClassVar[set[str]] = {"world", "root", "fork", "memo", "ray", "allow_test_hints", "outside"}
 
     world: Annotated[str, AfterValidator(_known_world)] = Field(
         default="appworld", description="appworld, swe, bfcl, FILE.py:CLASS or MODULE:CLASS."
@@ -40,9 +40,23 @@ class EngineSettings(Settings):
     memory_mb: int = Field(default=6144, ge=64, description="The memory that one episode may use.")
     output_chars: int = Field(default=100_000, ge=100, le=MAX_OUTPUT_CHARS, description="Longer outputs are cut.")
     fork: bool = Field(default=sys.platform == "linux", description="Copy checkpoints by forking their process.")
-    memo: str = Field(default="", description="A cache file, so that no step runs twice from the same state.")
+    memo: str = Field(default="", description="A cache file, so that a built-in world runs no step twice.")
     ray: str = Field(default="", description="`local`, or the address of a Ray cluster that is to run the worlds.")
     allow_test_hints: bool = Field(default=False, description="Allow hints on AppWorld's test splits.")
+    outside: Literal["", "shared", "separate"] = Field(
+        default="", description="What your tools connect to: one system that each episode resets, or each its own."
+    )
+
+    _stored: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    def with_stored(self, stored: dict[str, str]) -> Self:
+        marked = self.model_copy()
+        marked._stored = stored
+        return marked
+
+    def stored_in(self, key: str) -> str | None:
+        """The file of a run or a pool that the key's value is from. None if it is the user's, or the default."""
+        return self._stored.get(key)
 
     @property
     def kind(self) -> str:
@@ -57,7 +71,9 @@ class AppWorldSettings(EngineSettings):
     }
 
     python: str = Field(default="", description="A Python that has AppWorld. By default, one in the cache.")
-    sandbox: Sandbox = Field(default="auto", description="Whether actor code runs in bubblewrap.")
+    sandbox: Sandbox = Field(
+        default="auto", description='With "auto", only the starter actor may play where there is no sandbox.'
+    )
     random_seed: int = Field(default=100, description="AppWorld's own seed.")
     raise_on_extra_parameters: bool | None = Field(
         default=None, description="Whether AppWorld refuses a parameter that an API does not have."

@@ -1,20 +1,21 @@
 """The AppWorld engine: worlds in one family of processes, and verdicts from another."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from replay.protocols import Facts, Task
-from replay.records import FAILED, Verdict
+from replay.records import FAILED, Step, Verdict
 from replay.settings.engines import AppWorldSettings
 from replay.worlds.appworld.interpreter import Interpreter
 from replay.worlds.appworld.root import Root
-from replay.worlds.appworld.sandbox import sandbox_command
+from replay.worlds.appworld.sandbox import Sandbox, choose_sandbox
+from replay.worlds.appworld.starter_code import StarterCode
 from replay.worlds.appworld.verifier import Verifier
 from replay.worlds.processes.engine import ProcessEngine
 from replay.worlds.processes.fork_server import ForkServer
-from replay.worlds.processes.process import Message
+from replay.worlds.processes.process import Message, Process
 from replay.worlds.processes.world import ProcessWorld
 from replay.worlds.scratch import scratch_folder
 
@@ -30,9 +31,21 @@ class AppWorldEngine(ProcessEngine):
 
     settings: AppWorldSettings
 
-    def __init__(self, root: Root, settings: AppWorldSettings, players: ForkServer, judges: ForkServer, home: Path):
+    def __init__(
+        self,
+        root: Root,
+        settings: AppWorldSettings,
+        players: ForkServer,
+        judges: ForkServer,
+        home: Path,
+        sandbox: Sandbox,
+    ) -> None:
         super().__init__(players, settings)
-        self.root, self._home, self._verifier = root, home, Verifier(judges, _RESIDENT_JUDGES)
+        self.root = root
+        self._home = home
+        self.sandbox = sandbox
+        self._verifier = Verifier(judges, _RESIDENT_JUDGES)
+        self._starter_code = StarterCode(sandbox.lacking) if sandbox.kind == "none" else None
 
     def task(self, task_id: str) -> Task:
         return self.root.task(task_id)
@@ -43,7 +56,18 @@ class AppWorldEngine(ProcessEngine):
     def opening(self, task_id: str) -> Message:
         self.root.lend(task_id, self._home)
         settings = self.settings.model_dump() | {"arguments": self.settings.arguments}
-        return {"op": "open", "task_id": task_id, "data": str(self.root.data), "settings": settings}
+        task = {"task_id": task_id, "data": str(self.root.data)}
+        return {"op": "open", **task, "settings": settings, "landlock": self.sandbox.landlock}
+
+    async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> ProcessWorld:
+        if self._starter_code:
+            self._starter_code.require(task_id, prefix)
+        return await super().open(task_id, prefix)
+
+    async def call(self, process: Process, request: Message, seconds: float) -> Message:
+        if self._starter_code and request["op"] == "execute":
+            self._starter_code.add(request["code"])
+        return await super().call(process, request, seconds)
 
     async def state(self, world: ProcessWorld) -> str | None:
         """The changes to its databases. None if the actor's code has left the process unable to give them."""
@@ -72,11 +96,12 @@ async def open_engine(
         root.lay_out(player_home)
         (judge_home / "experiments" / "outputs").mkdir(parents=True)
         (judge_home / "data").symlink_to(root.data)
-        wrapper = sandbox_command(settings.sandbox, interpreter, player_home, root.data)
-        playing, judging = [*wrapper, *interpreter.command("player")], interpreter.command("judge")
+        sandbox = choose_sandbox(settings, interpreter, player_home, root.data)
+        playing = [*sandbox.wrapper, *interpreter.command("player")]
         players = ForkServer(playing, player_home, interpreter.environment(player_home), fork=settings.fork)
+        judging = interpreter.command("judge")
         judges = ForkServer(judging, judge_home, interpreter.environment(judge_home), fork=settings.fork)
-        engine = AppWorldEngine(root, settings, players, judges, player_home)
+        engine = AppWorldEngine(root, settings, players, judges, player_home, sandbox)
         for part in (players, judges, engine):
             stack.callback(part.close)
         # A failure to start is met again, and reported, by the first world that is opened.

@@ -13,6 +13,8 @@ from replay.files import expand, file_digest
 from replay.worlds.environments import cached_environment
 
 WORKER = Path(__file__).resolve().with_name("worker")
+TEMPORARY = "tmp"
+"""The folder in a worker's home where SQLite may spill a large sort."""
 TESTED_VERSION = "0.1.3.post1"
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 _PROBE = """
@@ -56,6 +58,7 @@ class Interpreter:
             "APPWORLD_ROOT": ".",
             "HOME": str(home),
             "TMPDIR": str(home),
+            "SQLITE_TMPDIR": str(home / TEMPORARY),
             "LANG": "C.UTF-8",
             "TZ": "UTC",
             "PYTHONUTF8": "1",

@@ -9,6 +9,7 @@ from pathlib import Path
 from replay.errors import BadInput, TaskFault
 from replay.files import expand, tree_digest
 from replay.protocols import Task
+from replay.worlds.appworld.interpreter import TEMPORARY
 from replay.worlds.selection import listed_ids, select_tasks
 
 TEST_SPLITS = ("test_normal", "test_challenge")
@@ -78,6 +79,7 @@ class Root:
     def lay_out(self, home: Path) -> None:
         """Make `home` a root that has no tasks yet."""
         (home / "data" / "tasks").mkdir(parents=True)
+        (home / TEMPORARY).mkdir()
         for shared in ("base_dbs", "api_docs"):
             (home / "data" / shared).symlink_to(self.data / shared)
 

@@ -16,6 +16,8 @@ from replay.worlds.appworld.engine import engine_facts, open_engine
 from replay.worlds.appworld.experiment import lay_out_experiments, write_task
 from replay.worlds.appworld.interpreter import Interpreter
 from replay.worlds.appworld.root import Root
+from replay.worlds.appworld.sandbox import choose_sandbox, for_starter_actor, may_do_without
+from replay.worlds.scratch import scratch_folder
 
 _EXPORTED_AT_ONCE = 16
 
@@ -58,6 +60,13 @@ class AppWorldTasks:
     def facts(self) -> Facts:
         return engine_facts(self.root, self.interpreter, self.settings)
 
+    def require_sandbox(self) -> None:
+        """Refuse now, before anything is spent, what `open` would refuse on this machine."""
+        if not may_do_without(self.settings):
+            with scratch_folder() as scratch:
+                self.root.lay_out(scratch)
+                choose_sandbox(self.settings, self.interpreter, scratch, self.root.data)
+
     def open(self) -> AbstractAsyncContextManager[Engine]:
         return open_engine(self.root, self.interpreter, self.settings)
 
@@ -68,7 +77,8 @@ class AppWorldTasks:
         outputs, names = lay_out_experiments(self.root, folder), [f"{name}-{n}" for n in range(1, len(runs) + 1)]
         wanted = [(trajectory, outputs / own) for own, run in zip(names, runs, strict=True) for trajectory in run]
         advance = progress.stage("Exporting", len(wanted))
-        async with open_engine(self.root, self.interpreter, self.settings) as engine:
+        # Only stored steps are run, and without a sandbox the engine takes none but the starter actor's.
+        async with open_engine(self.root, self.interpreter, for_starter_actor(self.settings)) as engine:
 
             async def write(item: tuple[Trajectory, Path]) -> None:
                 await write_task(engine, self.interpreter.version, *item)

@@ -1,4 +1,4 @@
-"""Entry point of a worker: `__main__.py build`, or `__main__.py player|judge SOCKET LIFELINE`."""
+"""Entry point of a worker: `__main__.py build|confine`, or `__main__.py player|judge SOCKET LIFELINE`."""
 
 import gc
 import importlib
@@ -23,6 +23,11 @@ def _load(name: str) -> ModuleType:
 def main() -> None:
     role, *descriptors = sys.argv[1:]
     del sys.path[0]
+    if role == "confine":  # A trial, which prints Landlock's version.
+        confinement = _load("confinement")
+        confinement.confine(version := confinement.landlock_version(), {})
+        print(version)
+        return
     environment = dict(os.environ)
     # Start-up makes a million objects and next to no garbage.
     gc.disable()

@@ -2,24 +2,30 @@
 
 import ast
 import builtins
+import contextlib
 import resource
 import sys
-from pathlib import Path
+from typing import BinaryIO
 
 _NOTICE = "__canopy_notice__"
 _THREAD_STACKS = 96 * 2**20
 
 
+def open_sizes() -> contextlib.AbstractContextManager[BinaryIO | None]:
+    """The kernel's account of this process's memory, which cannot be opened once the process is confined."""
+    return open("/proc/self/statm", "rb") if sys.platform == "linux" else contextlib.nullcontext()  # noqa: PTH123
+
+
 class MemoryCap(ast.NodeTransformer):
     """The kernel refuses memory past the cap. Actor code can catch that, so its `except` blocks report it first."""
 
-    def __init__(self, megabytes: int) -> None:
+    def __init__(self, megabytes: int, sizes: BinaryIO | None) -> None:
         self._allowance = megabytes * 2**20
         self._refused = False
         self._resident = _peak()
         setattr(builtins, _NOTICE, self._notice)
-        if sys.platform == "linux":
-            size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        if sizes:
+            size = int(sizes.read().split()[0]) * resource.getpagesize()
             limit = size + self._allowance + _THREAD_STACKS
             _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
             limit = limit if ceiling == resource.RLIM_INFINITY else min(limit, ceiling)

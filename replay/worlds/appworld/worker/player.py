@@ -1,16 +1,18 @@
 """The process in which actor code runs: one world, with no ground truth."""
 
 import traceback
+from contextlib import suppress
 from json import dumps
-from typing import Any
+from typing import Any, BinaryIO
 
+from . import confinement
 from .immortal import make_immortal
 from .internals import tables
 from .internals.clock import freeze_clock
 from .internals.deferring import deferred
 from .internals.layout import APPS
 from .internals.world import QuietWorld, Validators, warm_apis, warm_completion, warm_shell
-from .memory import MemoryCap
+from .memory import MemoryCap, open_sizes
 from .watch import Watch
 
 Message = dict[str, Any]
@@ -38,6 +40,8 @@ class Role:
         self._base = tables.Base(tables.END)
         self._base.warm()
         warm_completion(self._base)
+        with suppress(OSError):
+            confinement.prepare(confinement.landlock_version())
         freeze_clock()
         make_immortal()
 
@@ -49,10 +53,13 @@ class Role:
 
     def answer(self, request: Message) -> Message:
         if request["op"] == "open":
-            return self._open(request["task_id"], request["data"], request["settings"])
+            with open_sizes() as sizes:
+                if request["landlock"]:
+                    confinement.confine(**request["landlock"])
+                return self._open(request["task_id"], request["data"], request["settings"], sizes)
         return self._execute(request["code"]) if request["op"] == "execute" else self._state()
 
-    def _open(self, task_id: str, data: str, settings: Message) -> Message:
+    def _open(self, task_id: str, data: str, settings: Message, sizes: BinaryIO | None) -> Message:
         self._world = QuietWorld(
             task_id,
             self._base,
@@ -63,7 +70,7 @@ class Role:
         )
         self._serving, self._output_chars = True, settings["output_chars"]
         self._opened = self._change_counts()
-        self._cap = MemoryCap(settings["memory_mb"])
+        self._cap = MemoryCap(settings["memory_mb"], sizes)
         self._world.shell.ast_transformers.append(self._cap)
         self._watch.install(task_id, data, self._world.requester.client)
         return {}

@@ -67,10 +67,10 @@ def store_whole(root, task_id, app):
     changes.write_text("")
 
 
-@pytest.fixture(scope="package", params=["require", "off"], ids=["sandbox", "no-sandbox"])
+@pytest.fixture(scope="package", params=["bubblewrap", "Landlock"])
 async def strict(request, interpreter, copy_root, needs, tmp_path_factory):
     """An engine with tight limits and a key around, whose root and scratch folder have awkward names."""
-    if request.param == "require":
+    if request.param == "bubblewrap":
         needs("bwrap")
     base = tmp_path_factory.mktemp("strict")
     root = copy_root(base / "ma mémoire: in memory", TASKS)
@@ -87,14 +87,17 @@ async def strict(request, interpreter, copy_root, needs, tmp_path_factory):
     store_whole(root, "alarms-04_2", "phone")
     (base / "tmp memory é").mkdir()
 
-    limits = AppWorldSettings(memory_mb=200, output_chars=2000, sandbox=request.param)
+    limits = AppWorldSettings(memory_mb=200, output_chars=2000, sandbox="off" if request.param == "off" else "require")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tempfile.tempdir", os.fspath(base / "tmp memory é"))
         patch.setenv("OPENAI_API_KEY", "sk-secret")
+        if request.param == "Landlock":
+            patch.setenv("PATH", os.fspath(base))
         async with open_engine(root, interpreter, limits) as engine:
+            assert engine.sandbox.kind == request.param
             await (await engine.open(TASKS[0])).close()
             patch.undo()
-            strict = Strict(engine, request.param == "require", {})
+            strict = Strict(engine, request.param != "off", {})
             strict.files = strict.snapshot()
             yield strict
     assert list((base / "tmp memory é").iterdir()) == []

@@ -153,6 +153,7 @@ async def test_no_key_is_within_reach(strict, tasks):
         assert "FileNotFoundError" in outcome.output
 
 
+@pytest.mark.parametrize("strict", ["bubblewrap", "Landlock", "off"], indirect=True)
 async def test_only_the_sandbox_holds_against_code_that_switches_the_watch_off(strict, tasks, tmp_path):
     answer = strict.engine.root.data / "tasks" / TASK / "ground_truth" / "answer.json"
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -160,7 +161,9 @@ async def test_only_the_sandbox_holds_against_code_that_switches_the_watch_off(s
             f"modules['_io'].FileIO({str(answer)!r}).read()",
             f"modules['posix'].mkdir({str(tmp_path / 'made')!r})",
             f"modules['socket'].create_connection({server.getsockname()!r}).close()",
-            f"modules['posix'].stat('/proc/{strict.workers('judge')[0].pid}')",
+            f"modules['_io'].FileIO('/proc/{strict.workers('judge')[0].pid}/environ').read()",
+            f"modules['_io'].FileIO({str(tmp_path / 'written')!r}, 'w')",
+            f"modules['_io'].FileIO({str(strict.engine.root.path / '.env')!r}).read()",
         ]
         for attempt in attempts:
             outcome, _ = await play(strict, tasks, UNWATCHED + attempt)

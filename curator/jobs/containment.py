@@ -1,0 +1,44 @@
+"""Decides whether an actor's code needs a sandbox, and refuses early if it has none."""
+
+from pathlib import Path
+
+from curator.curators.chat_models import Model
+from curator.curators.provenance import weights_digest
+from curator.jobs.worlds import find_tasks
+from replay.cluster.engine import ReadableTasks
+from replay.protocols import Facts
+from replay.settings.engines import AppWorldSettings, EngineSettings
+from replay.store.run import ActorEntry
+from replay.worlds.appworld.sandbox import for_starter_actor
+from replay.worlds.appworld.tasks import AppWorldTasks
+from replay.worlds.swe.tasks import SweTasks
+from replay.worlds.trust import require_given
+
+
+def tasks_for(actor: object, engine: EngineSettings) -> tuple[ReadableTasks, EngineSettings]:
+    """The tasks that `actor` may play, and the settings to open their worlds with.
+
+    Several actors can share an engine, so each is checked here. The nodes of a cluster cannot be, and therefore
+    need a sandbox even for the starter actor.
+    """
+    require_given(engine)
+    on_this_machine = engine.ray in ("", "local")
+    if isinstance(engine, AppWorldSettings) and on_this_machine and _is_starter(actor):
+        engine = for_starter_actor(engine)
+    tasks = find_tasks(engine)
+    if isinstance(tasks, AppWorldTasks) and on_this_machine:
+        tasks.require_sandbox()
+    return tasks, engine
+
+
+def as_recorded(tasks: ReadableTasks, facts: Facts, recorded: ActorEntry, folder: Path) -> Facts:
+    """An actor's facts, in the form in which `folder` would have recorded them."""
+    return tasks.as_recorded(facts, recorded, folder) if isinstance(tasks, SweTasks) else facts
+
+
+def _is_starter(actor: object) -> bool:
+    """A server may have any model under that name, and a provenance file may have been copied."""
+    if not isinstance(actor, Model) or not actor.weights or actor.settings.vllm:
+        return False
+    known = actor.provenance
+    return bool(known and known.starter and known.weights_sha256 == weights_digest(actor.weights.folder))
