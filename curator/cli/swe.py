@@ -14,7 +14,7 @@ from replay.errors import BadInput, Fatal
 from replay.files import write_atomically
 from replay.records import Record
 from replay.store.jsonl import write_record
-from replay.store.output_folder import claim
+from replay.store.output_folder import claim, merging
 
 commands = Typer(no_args_is_help=True, help="Software-engineering tasks.")
 _PACKAGES, _TASKS, _MARKER = ["inflection==0.5.1"], "tasks.jsonl", "planting.json"
@@ -41,10 +41,13 @@ def plant(
     if (out / _TASKS).exists():
         raise BadInput(f"{out} already has its {_TASKS}, which runs may rest on. Choose a new folder.")
     tasks: list[dict[str, object]] = []
-    with claim(out, _MARKER), progress_bars() as progress:
-        write_record(out / _MARKER, Record())
+    with claim(out, _MARKER), progress_bars() as progress, merging(out, "planting") as draft:
+        if not (out / _MARKER).exists():
+            write_record(out / _MARKER, Record())
         for package in packages or _PACKAGES:
-            repository = planting.fetch(package, out / "repos")
+            repository = planting.fetch(package, draft / "repos")
+            if (out / "repos" / repository.name).exists():
+                raise BadInput(f"{out / 'repos' / repository.name} exists, and stays as it is. Choose a new folder.")
             if any(task["repo"] == f"repos/{repository.name}" for task in tasks):
                 raise BadInput(f"{repository.name} is given twice")
             planted = asyncio.run(planting.plant(repository, count, seed, progress))
@@ -53,7 +56,7 @@ def plant(
                 note(f"warning: the tests of {repository.name} caught only {len(planted)} usable bug(s).", "yellow")
         if not tasks:
             raise Fatal("no task was made. Try another --seed, or a package with more tests.")
-        write_atomically(out / _TASKS, (json.dumps({"format": 1, **task}).encode() + b"\n" for task in tasks))
+        write_atomically(draft / _TASKS, (json.dumps({"format": 1, **task}).encode() + b"\n" for task in tasks))
     if as_json:
         print_json({"file": str(out / _TASKS), "tasks": len(tasks)})
     else:

@@ -6,13 +6,14 @@ import re
 import shutil
 import subprocess
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
-from replay.errors import Fatal, Fault, TaskFault
+from replay.errors import BadInput, Fatal, Fault, TaskFault
+from replay.files import cache_folder, digest, write_atomically
 from replay.worlds.processes.process import last_line
 from replay.worlds.swe.sandbox import (
     ENVIRONMENT,
@@ -41,13 +42,55 @@ _EXIT_CODE = re.compile(rb"^exit-code (\d{1,3})$", re.MULTILINE)
 _RUNTIME_ERRORS = (1, 125, 126, 127)
 
 
-def require_runtime(runtime: str) -> None:
+def require_runtime(runtime: str, *, memory_limit: bool) -> None:
+    """`memory_limit` says that the user has set one. Without a cgroup for it, both runtimes only warn."""
     if not shutil.which(runtime):
-        raise Fatal(f'engine.runtime is "{runtime}", which is not installed')
+        raise BadInput(f'engine.runtime is "{runtime}", which is not installed')
     try:
-        _ask(runtime, "info")
+        described = _ask(runtime, "info", "--format", "{{json .}}")
     except Fault as error:
         raise Fatal(f"{runtime} cannot run here: {error}") from error
+    if memory_limit and not _limits_memory(described):
+        raise BadInput(f"engine.memory_mb cannot be honoured: {runtime} has no cgroup for memory here. Use cgroups v2.")
+
+
+def _limits_memory(described: str) -> bool:
+    with suppress(ValueError, LookupError, TypeError):
+        info = json.loads(described)
+        return bool(
+            info["MemoryLimit"] if "MemoryLimit" in info else "memory" in (info["host"]["cgroupControllers"] or ())
+        )
+    return True
+
+
+def rebuilt_images(runtime: str, names: Collection[str]) -> dict[str, str]:
+    """The id of each image that is no longer the first which this machine saw under its name.
+
+    The ids themselves cannot be part of an identity, since an image is pulled only when its task is played.
+    """
+    if runtime == "bubblewrap" or not names:
+        return {}
+    listing = _ask(runtime, "images", "--no-trunc", "--format", "{{.Repository}}:{{.Tag}} {{.ID}}")
+    present = {_short(name): found for name, _, found in (line.partition(" ") for line in listing.splitlines())}
+    histories = {name: _history(runtime, name, present.get(_short(name))) for name in names}
+    return {name: ids[-1] for name, ids in histories.items() if ids and ids[0] != ids[-1]}
+
+
+def _short(name: str) -> str:
+    """A name as the runtime lists it and as a task gives it."""
+    name = re.sub(r"^(localhost/|docker\.io/(library/)?)", "", name)
+    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
+
+
+def _history(runtime: str, name: str, now: str | None = None) -> list[str]:
+    """The ids that a name has had on this machine, oldest first. `now` is added if it is new."""
+    file = cache_folder() / "image-ids" / digest([runtime, _short(name)])
+    ids = file.read_text().split() if file.is_file() else []
+    if now and (now := now.removeprefix("sha256:")) not in ids[-1:]:
+        ids.append(now)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, [" ".join(ids).encode()])
+    return ids
 
 
 def _ask(runtime: str, *arguments: str | Path) -> str:
@@ -62,6 +105,7 @@ class ContainerImage:
 
     def __init__(self, runtime: str, source: Path | str, workdir: str) -> None:
         self._runtime, self._workdir, self._foreign = runtime, workdir, False
+        name = None if isinstance(source, Path) else source
         if isinstance(source, Path):
             source = _ask(runtime, "load", "--quiet", "--input", source).split()[-1]
         try:
@@ -71,6 +115,8 @@ class ContainerImage:
             described = _ask(runtime, "image", "inspect", "--", source)
         image = json.loads(described)[0]
         self._id: str = image["Id"]
+        if name and _history(runtime, name) not in ([], _history(runtime, name, self._id)):
+            raise TaskFault(f"its image {name} is not the one that this command began with")
         own = {entry.partition("=")[0] for entry in image["Config"].get("Env") or ()}
         self._environment = {name: value for name, value in (ENVIRONMENT | AS_ROOT).items() if name not in own}
         self._environment |= dict.fromkeys(_PROXIES, "")

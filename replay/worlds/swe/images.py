@@ -1,5 +1,6 @@
 """A task's image, unpacked from a saved Docker or OCI archive into the cache. No container engine is needed."""
 
+import hashlib
 import json
 import os
 import posixpath
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from filelock import FileLock
 
@@ -20,6 +21,7 @@ from replay.worlds.swe.instances import Instance
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _MOST_LINKS = 40
+_DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, tarfile.TarError)
 _Opener = Callable[[str], IO[bytes]]
 
 
@@ -57,12 +59,30 @@ def find_archive(instance: Instance, folder: Path | None) -> Path | None:
     return None
 
 
+def image_id(archive: Path) -> str:
+    """The same for each copy of an image, however it was saved."""
+    try:
+        with _opened(archive) as read:
+            return _name_of(read, *_contents(read))
+    except _DAMAGE:
+        return "damaged"  # Unpacking it reports how.
+
+
+def _name_of(read: _Opener, config: Any, layers: list[str]) -> str:
+    """A config lists the digests of its layers, unless it was written by hand."""
+    if isinstance(config, dict) and "rootfs" in config:
+        return digest(config)[:16]
+    return digest([config, [hashlib.file_digest(cast(Any, read(layer)), "sha256").hexdigest() for layer in layers]])[
+        :16
+    ]
+
+
 def unpack(archive: Path) -> Image:
     # The well-kept unpackers (umoci, Podman) are programs to install, and this path is for machines that have none.
     try:
         with _opened(archive) as read:
             config, layers = _contents(read)
-            folder = cache_folder() / "images" / digest(config)[:16]
+            folder = cache_folder() / "images" / _name_of(read, config, layers)
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_suffix(".lock")):
                 if not folder.exists():
@@ -75,7 +95,7 @@ def unpack(archive: Path) -> Image:
                     (hosts := _within(draft, "/etc/hosts")).parent.mkdir(parents=True, exist_ok=True)
                     hosts.write_text("127.0.0.1 localhost\n::1 localhost\n")
                     draft.rename(folder)
-    except (OSError, EOFError, ValueError, LookupError, TypeError, tarfile.TarError) as error:
+    except _DAMAGE as error:
         raise TaskFault(
             f"{archive} cannot be unpacked as a Docker or OCI image with plain or gzip layers: {error}"
         ) from error

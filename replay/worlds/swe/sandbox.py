@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 import psutil
 
-from replay.errors import Fatal, Fault
+from replay.errors import BadInput, Fault
 from replay.protocols import Unrepeatable
 from replay.worlds.swe.instances import TREE
 
@@ -80,9 +80,9 @@ class Ran:
 def require_sandbox() -> None:
     """Shell commands are never run without one."""
     if not shutil.which("bwrap"):
-        raise Fatal("software-engineering tasks need bubblewrap, which is not installed. They never run without it.")
+        raise BadInput("software-engineering tasks need bubblewrap, which is not installed. They never run without it.")
     if refusal := try_bubblewrap("--ro-bind", "/", "/", "--proc", "/proc", "true"):
-        raise Fatal(
+        raise BadInput(
             f"bubblewrap cannot run here ({refusal}), and shell commands are never run without it. "
             'Tasks that have an image can also run with engine.runtime set to "podman" or "docker".'
         )

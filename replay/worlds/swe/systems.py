@@ -18,7 +18,7 @@ _SYSTEM = (
     *("/etc/ld.so.cache", "/etc/alternatives", "/etc/passwd", "/etc/group", "/etc/hosts", "/etc/mime.types"),
 )
 _OWN_PLACES = {"proc", "dev", "sys", "tmp", TREE[1:], ".command"}
-_OWN_ENVIRONMENTS = (".venv", "venv", "node_modules")
+OWN_ENVIRONMENTS = (".venv", "venv", "node_modules")
 _PATH = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 AS_ROOT = {"HOME": "/root", "USER": "root"}
 _IF_MINICONDA = "if [ -d /opt/miniconda3/envs/testbed ]; then . /opt/miniconda3/bin/activate testbed"
@@ -67,7 +67,7 @@ def _has_overlays() -> bool:
 
 def _programs(checkout: Path | None) -> list[Path]:
     """The sandbox's PATH. Our own environment comes last, for its pytest."""
-    own = [checkout / name for name in _OWN_ENVIRONMENTS] if checkout else []
+    own = [checkout / name for name in OWN_ENVIRONMENTS] if checkout else []
     folders = [*(prefix / "bin" for prefix in own), *map(Path, os.environ.get("PATH", os.defpath).split(os.pathsep))]
     return [f for f in dict.fromkeys([*folders, Path(sys.prefix, "bin")]) if f.is_absolute() and f.is_dir()]
 
@@ -75,7 +75,7 @@ def _programs(checkout: Path | None) -> list[Path]:
 def lent_by(checkout: Path, visible: Sequence[Path]) -> list[Path]:
     """What git does not track in a checkout but its tests need, as paths from its top."""
     environments = [f.parent for f in _programs(checkout) if _is_environment(f.parent)]
-    wanted = [*(checkout / name for name in _OWN_ENVIRONMENTS), *environments, *visible]
+    wanted = [*(checkout / name for name in OWN_ENVIRONMENTS), *environments, *visible]
     inside = (path for path in dict.fromkeys(wanted) if path.exists() and checkout in path.parents)
     return [path.relative_to(checkout) for path in inside]
 
@@ -94,7 +94,8 @@ def host_system(checkout: Path | None, tree: Path, visible: Sequence[Path] = (),
     shields = [str(Path(*folder.parts[:3])) for folder in through_tmp if folder.is_dir() and len(folder.parts) > 2]
     mounts = [part for shield in dict.fromkeys(shields) for part in ("--size", "4096", "--tmpfs", shield)]
     mounts += _read_only((folder, folder) for folder in shown if len(folder.parts) > 1 and folder != Path("/tmp"))
-    for secret in (path for path in hidden if path.exists() and any(map(path.is_relative_to, shown))):
+    key_files = (file for folder in shown if os.path.isfile(file := folder / ".env") and not file.is_symlink())  # noqa: PTH113
+    for secret in (path for path in (*hidden, *key_files) if path.exists() and any(map(path.is_relative_to, shown))):
         mounts += (
             ["--size", "4096", "--tmpfs", str(secret)] if secret.is_dir() else ["--ro-bind", os.devnull, str(secret)]
         )

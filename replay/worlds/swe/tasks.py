@@ -1,6 +1,7 @@
 """A set of software-engineering tasks."""
 
 import asyncio
+import logging
 import os
 import re
 from collections import defaultdict
@@ -10,27 +11,29 @@ from functools import cached_property
 from pathlib import Path
 
 from replay.errors import BadInput
-from replay.files import digest, expand
+from replay.files import expand
 from replay.progress import Progress
 from replay.protocols import Facts, Task
 from replay.records import Trajectory
 from replay.settings.engines import SweSettings
+from replay.store.run import ActorEntry
 from replay.worlds.scratch import scratch_folder
 from replay.worlds.selection import select_tasks
 from replay.worlds.swe.containers import require_runtime
 from replay.worlds.swe.engine import SweEngine, answers_of, find_instance, task_of
 from replay.worlds.swe.harnesses import harness_digest, require_harness
+from replay.worlds.swe.identity import changed_since, data_digest, testbed_digest
 from replay.worlds.swe.instances import HUB_ID, SUFFIXES, Instance, read_instances
 from replay.worlds.swe.predictions import write_predictions
 from replay.worlds.swe.sandbox import require_sandbox
 from replay.worlds.swe.testbed import SharedResources
 from replay.worlds.swe.trees import require_git
 
+log = logging.getLogger(__name__)
+
 _EVERY_NTH_REPOSITORY = 4
 _IDENTITY = ("world", "step_timeout", "memory_mb", "output_chars", "disk_mb", "test_timeout")
-# Stored identities hash exactly these columns, so none may be added.
-_CONTENT = {"instance_id", "base_commit", "problem_statement", "patch", "test_patch", "FAIL_TO_PASS", "PASS_TO_PASS"}
-_CONTENT |= {"test_cmd", "eval_script", "log_parser", "eval_type", "version"}
+_TESTBED = "engine.testbed"
 _MOST_GROUPS_SHOWN = 24
 
 
@@ -54,7 +57,7 @@ class SweTasks:
         if settings.runtime == "bubblewrap" or any(instance.checkout for instance in self._instances.values()):
             require_sandbox()
         if settings.runtime != "bubblewrap":
-            require_runtime(settings.runtime)
+            require_runtime(settings.runtime, memory_limit=settings.memory_mb != SweSettings().memory_mb)
         require_git()
 
     def task_ids(self) -> set[str]:
@@ -111,13 +114,36 @@ class SweTasks:
 
     def facts(self) -> Facts:
         """A task counts by its content, so that its file, its checkout and its image can be moved."""
-        content = {name: [own.scenario, own.model_dump(include=_CONTENT)] for name, own in self._instances.items()}
-        facts = {f"engine.{key}": getattr(self._settings, key) for key in _IDENTITY} | {"engine.data": digest(content)}
+        facts = {f"engine.{key}": getattr(self._settings, key) for key in _IDENTITY}
+        facts["engine.data"] = data_digest(self._instances.values())
+        if self._testbed:
+            facts[_TESTBED] = self._testbed
         if self._settings.runtime != "bubblewrap":
             facts["engine.runtime"] = self._settings.runtime
         if self._harness:
             facts["engine.harness"] = harness_digest(self._harness, self._instances.values())
         return facts
+
+    @cached_property
+    def _testbed(self) -> str | None:
+        return testbed_digest(self._instances.values(), self._settings)
+
+    def as_recorded(self, facts: Facts, recorded: ActorEntry, folder: Path) -> Facts:
+        """`facts` as `folder` would have them. Format 1 has no digest of the testbed, so the files' times decide."""
+        written = [file.stat().st_mtime for file in folder.glob("*.jsonl") if file.stat().st_size]
+        if _TESTBED in recorded.facts or _TESTBED not in facts or not written:
+            return facts
+        before = recorded.settings.get("engine")
+        now = self._settings.model_dump(mode="json", include={"root", "images", "registry", "visible"})
+        changed = [
+            f"engine.{k}" for k, value in now.items() if isinstance(before, dict) and before.get(k, value) != value
+        ]
+        changed += changed_since(min(written), self._instances.values(), self._settings)
+        if changed:
+            text = "%s has no record of its tasks' images and commands, and %s has changed since it was played."
+            log.warning(text, folder, changed[0])
+            return facts
+        return {key: value for key, value in facts.items() if key != _TESTBED}
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[SweEngine]:

@@ -86,6 +86,14 @@ def test_a_canopy_step_runs_on_real_rollouts(task_file, instances, metrics, tmp_
     assert command("actor", "eval", *flags)["trained_on"] == [instances[0].checkout.name]
 
 
+def test_planting_again_keeps_a_repository_that_is_there(instances, tmp_path):
+    (mine := tmp_path / "repos" / instances[0].checkout.name / "notes.txt").parent.mkdir(parents=True)
+    mine.write_text("mine")
+    (tmp_path / "planting.json").write_text('{"format": 1}')
+    assert "stays as it is" in command("swe", "plant", instances[0].checkout, "--out", tmp_path, status=2)
+    assert mine.read_text() == "mine"
+
+
 def test_tasks_can_be_planted_from_the_command_line(instances, tmp_path):
     made = command("swe", "plant", instances[0].checkout, "--count", 1, "--out", tmp_path / "new")
     assert made["tasks"] == 1 and command("doctor", "--world", "swe", "--tasks", made["file"])["ok"]

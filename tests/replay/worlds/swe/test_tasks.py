@@ -111,7 +111,9 @@ def test_the_identity_of_stored_tasks_stands(swe_tasks, tmp_path):
     config = {"python": "3.9", "test_cmd": "pytest -rA", "log_parser": "parse_log_pytest", "install": None}
     rows = [row("o/a", version=4.1, image="o/a:1"), row("o/b", install_config=config, docker_image="o/b", workdir="/b")]
     (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    assert swe_tasks(tmp_path / "t.jsonl", registry="localhost").facts() == {
+    facts = swe_tasks(tmp_path / "t.jsonl", registry="localhost").facts()
+    assert facts.pop("engine.testbed") and "engine.testbed" not in swe_tasks().facts()
+    assert facts == {
         "engine.world": "swe",
         "engine.step_timeout": 100,
         "engine.memory_mb": 6144,

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from benchmarks.rig import ScriptedActor
-from replay.errors import Fatal, Fault, TaskFault
+from replay.errors import BadInput, Fault, TaskFault
 from replay.progress import Progress
 from replay.protocols import Action, Unrepeatable
 from replay.records import FAILED, Step
@@ -218,5 +218,5 @@ async def test_a_broken_task_is_quarantined(swe_tasks, first, tmp_path, change, 
 
 def test_with_no_sandbox_it_refuses(swe_tasks, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
-    with pytest.raises(Fatal, match="need bubblewrap"):
+    with pytest.raises(BadInput, match="need bubblewrap"):
         swe_tasks()
