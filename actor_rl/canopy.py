@@ -69,6 +69,7 @@ class CanopyTrainer:
         task_ids = batch_of(sorted(self._tiers), config.train.tasks_per_step, config.seed, step)
         seed = derive_seed("training", config.seed, step)
         groups = await self._play(task_ids, seed)
+        self._runner.checks.require_few(config.train.steps * len(task_ids) * config.train.group_size)
         rescues = [rescue for group in groups for rescue in group.rescues]
         batch = [experience for group in groups for experience in group.experiences]
         batch += [experience for rescue in rescues for experience in rescue.experiences]

@@ -15,6 +15,7 @@ from actor_rl.trainer.metrics_log import Metrics
 from actor_rl.trainer.micro_batches import Experience
 from actor_rl.trainer.token_traces import Tokens, trace_of, without_first
 from replay.branching.fault_policy import EpisodeRunner
+from replay.branching.hint_place import place_for
 from replay.branching.replayer import branch_start
 from replay.branching.scheduling import together
 from replay.episode import derive_seed
@@ -71,8 +72,9 @@ class Guide:
 
     async def _branch(self, failure: Trajectory, repair: Repair, seed: int) -> tuple[Episode, list[Tokens]]:
         """The episode, and the very ids that were sampled in it, placed in the context that lacks the hint."""
+        place = place_for(failure, repair.step_id, self.actor, self.transcriber)
         start, unhinted = (
-            branch_start(failure, self.find_task, self.actor, (repair.step_id, seed, hint))
+            branch_start(failure, self.find_task, self.actor, (repair.step_id, seed, hint), place)
             for hint in (repair.repair_hint if self.settings.hint else None, None)
         )
         sampled: list[Sampled] = []

@@ -45,5 +45,9 @@ PROMPT_TOO_LONG = "the opening prompt alone does not fit the actor's context. Gi
 """The one fault that running a command again cannot mend."""
 
 
+class CheckFault(Fault):
+    """A user's check did not run to its end, or gave no score. The actor may have caused that."""
+
+
 class TaskFault(Fault):
     """A fault that lies in one task or its recorded steps, and that all their episodes therefore meet."""

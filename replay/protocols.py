@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from replay.errors import Fault
 from replay.progress import Progress
-from replay.records import Call, Ending, Message, Step, Tool, Trajectory, Verdict
+from replay.records import Call, Ending, Message, Record, Step, Tool, Trajectory, Verdict
 
 Facts = dict[str, JsonValue]
 """Named values that can change an outcome. An identity is their hash."""
@@ -138,6 +138,8 @@ class Judgement:
     flags: Sequence[str] = ()
     patch: str | None = None
     """What the episode changed, in a world that is a repository."""
+    footprint: Record | None = field(default=None, compare=False)
+    """What a user's world read and reached for in this episode."""
 
 
 class Unrepeatable(Exception):

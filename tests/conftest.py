@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -110,6 +110,12 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(folder(item)))
     items.sort(key=lambda item: SLOWEST.index(folder(item)) if folder(item) in SLOWEST else len(SLOWEST))
+
+
+@pytest.fixture(autouse=True)
+def given_nothing(tmp_path_factory, monkeypatch):
+    """What a test gives, such as an address for a key, is remembered for that test alone."""
+    monkeypatch.setattr("replay.given.cache_folder", cache(lambda: tmp_path_factory.mktemp("given")))
 
 
 @pytest.fixture(scope="session")

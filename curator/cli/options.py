@@ -47,6 +47,11 @@ def _flag(metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text, rich_help_panel=_PANEL)
 
 
+Outside = Annotated[
+    str | None, _flag("shared|separate", "What your tools connect to: one system that each episode resets, or its own.")
+]
+
+
 @dataclass(frozen=True)
 class PlayFlags:
     actor: Annotated[str | None, _flag("NAME", "A hub id or folder; with --actor-url, a model of that server.")] = None
@@ -54,6 +59,7 @@ class PlayFlags:
     actor_vllm: Annotated[str | None, _flag("URL", "A vLLM server that is to run the hub id or folder.")] = None
     lessons: Annotated[str | None, _flag("FILE", "Give the actor these lessons with each task.")] = None
     world: Annotated[str | None, _flag("WORLD", "appworld, swe, bfcl, FILE.py:CLASS or MODULE:CLASS.")] = None
+    outside: Outside = None
     appworld_root: Annotated[str | None, _flag("DIR", "Default: APPWORLD_ROOT, else 'starter'.")] = None
     appworld_python: Annotated[str | None, _flag("EXE", "A Python with AppWorld. Default: one in the cache.")] = None
     concurrency: Annotated[int | None, _flag("N", "Episodes that are live at once.")] = None
@@ -77,6 +83,7 @@ class PlayFlags:
             "actor.lessons": self.lessons,
             "actor.max_turns": self.max_turns,
             "engine.world": self.world,
+            "engine.outside": self.outside,
             "engine.root": self.appworld_root,
             "engine.python": self.appworld_python,
             "engine.ray": self.ray,

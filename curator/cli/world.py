@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from curator.cli.options import Json, Overrides
+from curator.cli.options import Json, Outside, Overrides
 from curator.cli.terminal import note, print_json, say
 from curator.jobs.resolver import RunSettings
 from curator.jobs.worlds import find_tasks, place_engine
@@ -21,6 +21,7 @@ _SHOWN = 20
 def check(
     world: Annotated[str, Argument(metavar="WORLD", help="FILE.py:CLASS, MODULE:CLASS, bfcl, appworld or swe.")],
     tasks: Annotated[str, Option(metavar="SPLIT|ID,ID…", help="Only these. Default: all.")] = "",
+    outside: Outside = None,
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
@@ -29,7 +30,8 @@ def check(
     task_ids: list[str] = []
 
     async def examine() -> None:
-        given = Layers.of_command(None, {"engine.world": world}, overrides).read(RunSettings).engine
+        flags = {"engine.world": world, "engine.outside": outside}
+        given = Layers.of_command(None, flags, overrides).read(RunSettings).engine
         found = find_tasks(place_engine(given, tasks))
         task_ids.extend(found.select(tasks) if tasks else sorted(found.task_ids()))
         async for problem in find_problems(found, task_ids):

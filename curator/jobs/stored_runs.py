@@ -23,6 +23,7 @@ from replay.settings.engines import EngineSettings, SweSettings
 from replay.settings.layers import Layers, Source
 from replay.store.run import Run
 from replay.worlds.appworld.root import TEST_SPLITS
+from replay.worlds.footprint import Ledger, has_judged, require_same_inputs
 
 log = logging.getLogger(__name__)
 
@@ -179,10 +180,18 @@ async def check_run(
     if run.header.agents:
         _require_tasks(tasks, settings, [run.find(name) for name in ids])
         _remember_engine(run, settings)
-    stored = {name: run.checks.get(name) for name in ids}
-    due = [
-        name for name, check in stored.items() if not check or check.engine != identity or check.status == "quarantined"
-    ]
+    if not (judged := has_judged(run)):
+        require_same_inputs(run, settings, identity)
+    ledger = Ledger(run.folder, settings)
+    ledger.require_permission()
+    if ledger.changed():
+        identity = ""  # Such a check holds for this command alone.
+    due = []
+    for name in ids:
+        check = run.checks.get(name)
+        holds = bool(identity and check and check.engine == identity and check.status != "quarantined")
+        run.count("checks", name, reused=holds)
+        due += [] if holds else [name]
     if not due:
         return
     origins = (run.find(name).origin for name in due)
@@ -194,7 +203,8 @@ async def check_run(
             own,
         )
     async with open_worlds(tasks, settings) as engine:
-        await check_all(run, engine, identity, due, concurrency, progress, shell=settings.kind == "swe")
+        entered = engine if judged else ledger.around(engine)
+        await check_all(run, entered, identity, due, concurrency, progress, shell=settings.kind == "swe")
 
 
 def find_playable(run: Run, which: str) -> Trajectory:

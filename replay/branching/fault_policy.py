@@ -8,12 +8,13 @@ from typing import Any
 
 from replay.actions.conversation import opening
 from replay.branching.lessons import read_lessons, with_lessons
-from replay.branching.scheduling import CircuitBreaker
+from replay.branching.scheduling import CheckTally, CircuitBreaker
 from replay.endpoints.token_budget import Meter, Metered
 from replay.episode import Start, play
-from replay.errors import Fatal, Fault, TaskFault
+from replay.errors import CheckFault, Fatal, Fault, TaskFault
 from replay.protocols import Actor, Displaced, Engine, Reply, Unrepeatable, World
 from replay.records import FAILED, Episode, Message, Step, Trajectory
+from replay.secrets import mask
 from replay.settings.prompts import Prompt
 from replay.settings.schema import PlaySettings
 
@@ -66,6 +67,7 @@ class EpisodeRunner:
         self._episodes = asyncio.Semaphore(settings.concurrency)
         self._episode_breaker, self._task_breaker = CircuitBreaker("episodes"), CircuitBreaker("tasks")
         self._task_tickets: defaultdict[str, int] = defaultdict(self._task_breaker.start)
+        self.checks = CheckTally()
         self._checkpoints: dict[tuple[str, int], Checkpoint] = {}
 
     async def play_task(
@@ -106,7 +108,12 @@ class EpisodeRunner:
                 steps.clear()
                 try:
                     world = await checkpoint.take()
-                    return await play(world, self._actor, self._settings.actor, start, on_step)
+                    episode = await play(world, self._actor, self._settings.actor, start, on_step)
+                    self.checks.add(None)
+                    return episode
+                except CheckFault as fault:
+                    self.checks.add(fault)
+                    return quarantine(fault).model_copy(update={"steps": steps})
                 except Unrepeatable as error:
                     lost, displaced = error, displaced or isinstance(error, Displaced)
                 except Fault as fault:
@@ -122,7 +129,7 @@ class EpisodeRunner:
             )
         if isinstance(lost, Fault):
             return quarantine(lost)
-        # Losing the world every time, after steps that cannot be repeated, takes the actor's help.
+        # If the world is lost on every try, after steps that cannot be repeated, the actor's steps are the cause.
         return Episode(steps=steps, verdict=FAILED, ending="crash")
 
     @contextmanager
@@ -132,15 +139,15 @@ class EpisodeRunner:
 
         def quarantine(fault: Fault) -> Episode:
             faults.append(fault)
-            return Episode(steps=[], verdict=None, fault=str(fault))
+            return Episode(steps=[], verdict=None, fault=mask(str(fault)))
 
         yield quarantine
         if not faults:
             self._task_breaker.clear(task_ticket)
         elif not retry and isinstance(faults[0], TaskFault):
-            self._task_breaker.fault(task_ticket, str(faults[0]))
+            self._task_breaker.fault(task_ticket, mask(str(faults[0])))
         elif not retry:
-            self._episode_breaker.fault(ticket, str(faults[0]))
+            self._episode_breaker.fault(ticket, mask(str(faults[0])))
 
     @asynccontextmanager
     async def checkpoint(self, owner: str, task_id: str, prefix: Sequence[Step]) -> AsyncIterator[Checkpoint]:

@@ -1,10 +1,11 @@
 """Running many pieces of work at once, and giving up when nearly all of them fault."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-from replay.errors import PROMPT_TOO_LONG, Fatal
+from replay.errors import PROMPT_TOO_LONG, CheckFault, Fatal
 
 T = TypeVar("T")
 
@@ -60,3 +61,26 @@ class CircuitBreaker:
 
     def clear(self, ticket: int) -> None:
         self._faulted.discard(ticket)
+
+
+class CheckTally:
+    """Stops training in a world whose check often raises. Such episodes are left out, so an actor that would
+    otherwise fail could gain by causing them."""
+
+    SHARE, LEAST, WINDOW = 0.05, 200, 1000
+
+    def __init__(self) -> None:
+        self._latest: deque[CheckFault | None] = deque(maxlen=self.WINDOW)
+
+    def add(self, fault: CheckFault | None) -> None:
+        self._latest.append(fault)
+
+    def require_few(self, planned: int) -> None:
+        """Before each update. Of a long training's `planned` episodes, the first few are too few to judge by."""
+        faults = [fault for fault in self._latest if fault]
+        if len(faults) > self.SHARE * max(len(self._latest), min(planned, self.LEAST)):
+            raise Fatal(
+                f"training stopped, because the check raised an exception in {len(faults)} of {len(self._latest)} "
+                f"episodes, which is more than {self.SHARE:.0%}. Mend it, or let it return false for a state that the "
+                f"actor has spoiled. The last: {faults[-1]}"
+            )

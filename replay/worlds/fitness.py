@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from typing import Any
 
-from replay.errors import Fault
+from replay.errors import BadInput, Fault
 from replay.protocols import Action, Engine, Judgement, Outcome, Task, TaskSet, Unrepeatable, World
 from replay.records import Call
+from replay.worlds.splits import uses_of_tasks
 from replay.worlds.tools.engine import ToolEngine
 from replay.worlds.tools.tasks import OwnTasks
 
@@ -19,6 +20,10 @@ async def find_problems(tasks: TaskSet, task_ids: Sequence[str]) -> AsyncIterato
     for tool in tasks.definition.tools.values() if isinstance(tasks, OwnTasks) else ():
         for flaw in tool.flaws:
             yield flaw
+    try:
+        uses_of_tasks(tasks)
+    except BadInput as overlap:
+        yield str(overlap)
     # The worlds of one engine are copies of one process, and so draw the same random numbers, even with no seed.
     async with tasks.open() as engine, AsyncExitStack() as stack:
         later = await stack.enter_async_context(tasks.open()) if isinstance(tasks, OwnTasks) else None
@@ -39,7 +44,7 @@ async def _probe(engine: Engine, later: ToolEngine, task: Task, untouched: Judge
     # Twice over, so that tools which read come after those which write.
     calls = [_example_call(tool["function"], task) for tool in task.tools] * 2
     (first, judged), (second, judged_again) = [await _play(await own.open(task.id), calls) for own in (engine, later)]
-    causes = "It may use the clock or random numbers, or state may leak between branches through a file or server."
+    causes = "It may use the clock or random numbers, or keep state in a file or server that __init__ does not reset."
     problems = [
         f"{call.name} does not reproduce: from the same state it gave {one.results[0].text[:80]!r}, and then "
         f"{other.results[0].text[:80]!r}. {causes}"

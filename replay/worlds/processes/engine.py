@@ -10,16 +10,20 @@ from weakref import WeakSet
 
 from replay.errors import TaskFault
 from replay.protocols import Task
-from replay.records import Step, Verdict
+from replay.records import Record, Step, Verdict
 from replay.settings.engines import EngineSettings
 from replay.worlds.processes.fork_server import ATTEMPTS, PATIENCE, ForkServer
 from replay.worlds.processes.process import Lost, Message, Process
 from replay.worlds.processes.world import ProcessWorld
 
 _SLOW_STEP_SECONDS = 2.0
+_LONGEST_LOOK_SECONDS = 0.1
 
 
 class ProcessEngine(ABC):
+    first_look_seconds = _SLOW_STEP_SECONDS
+    """When to look first whether a call should give up its core."""
+
     def __init__(self, workers: ForkServer, settings: EngineSettings) -> None:
         _allow_many_descriptors()
         self._workers, self.settings = workers, settings
@@ -37,9 +41,20 @@ class ProcessEngine(ABC):
     @abstractmethod
     async def judge(self, world: ProcessWorld) -> Verdict: ...
 
+    def footprint(self, process: Process) -> Record | None:
+        return None
+
     async def can_fork(self, world: ProcessWorld) -> bool:
         """If not, each branch is rebuilt from the prefix."""
         return self.settings.fork
+
+    async def copy(self, process: Process, seconds: float) -> Process | None:
+        """None if it can no longer be forked. Raises `Lost`."""
+        return await process.fork(seconds)
+
+    def only_waits(self, process: Process) -> bool:
+        """Whether a call that is under way needs no core just now."""
+        return False
 
     async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> ProcessWorld:
         """It goes on from the nearest checkpoint that is open within the prefix, if there is one."""
@@ -53,11 +68,14 @@ class ProcessEngine(ABC):
             raise
         return world
 
+    async def fresh(self) -> Process:
+        return await self._workers.fresh()
+
     async def start(self, task_id: str) -> Process:
         request, cause = self.opening(task_id), None
         for _ in range(ATTEMPTS):
             try:
-                process = await self._workers.fresh()
+                process = await self.fresh()
                 await self.call(process, request, PATIENCE)
                 return process
             except Lost as error:
@@ -71,23 +89,28 @@ class ProcessEngine(ABC):
         except BaseException:
             process.close()
             raise
-        slow = False
+        loop = asyncio.get_running_loop()
+        began, slow, has_core = loop.time(), False, True
 
         def step_aside() -> None:
             """A few slow steps make way for others. If all did, they would slow each other down without bound."""
-            nonlocal slow
-            if self._slow_places:
+            nonlocal slow, has_core, timer
+            taken = loop.time() - began
+            if taken >= _SLOW_STEP_SECONDS and self._slow_places:
                 slow, self._slow_places = True, self._slow_places - 1
+            if slow or self.only_waits(process):
+                has_core = False
                 self._cores.release()
+            else:
+                timer = loop.call_later(min(taken, _LONGEST_LOOK_SECONDS), step_aside)
 
-        timer = asyncio.get_running_loop().call_later(_SLOW_STEP_SECONDS, step_aside)
+        timer = loop.call_later(self.first_look_seconds, step_aside)
         try:
             return await process.call(request, seconds)
         finally:
             timer.cancel()
-            if slow:
-                self._slow_places += 1
-            else:
+            self._slow_places += slow
+            if has_core:
                 self._cores.release()
 
 

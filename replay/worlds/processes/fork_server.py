@@ -21,7 +21,7 @@ ATTEMPTS = 4
 class _Family:
     """A started process and all its forks. They die when the lifeline closes, also with the driver."""
 
-    def __init__(self, command: Sequence[str], home: Path, environment: dict[str, str]) -> None:
+    def __init__(self, command: Sequence[str], home: Path, environment: dict[str, str], kept: Sequence[int]) -> None:
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
@@ -35,7 +35,7 @@ class _Family:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._errors,
-                pass_fds=(theirs.fileno(), lifeline),
+                pass_fds=(theirs.fileno(), lifeline, *kept),
                 start_new_session=True,
             )
         finally:
@@ -76,8 +76,12 @@ class _Family:
 
 
 class ForkServer:
-    def __init__(self, command: Sequence[str], home: Path, environment: dict[str, str], *, fork: bool) -> None:
-        """`command` is given a socket's descriptor and a lifeline's, which it passes to `serving.serve`."""
+    def __init__(
+        self, command: Sequence[str], home: Path, environment: dict[str, str], *, fork: bool, kept: Sequence[int] = ()
+    ) -> None:
+        """`command` is given a socket's descriptor and a lifeline's, which it passes to `serving.serve`. It also
+        inherits the descriptors in `kept`."""
+        self._kept = kept
         self._command, self._home, self._environment, self._fork = command, home, environment, fork
         self._families: list[_Family] = []
         self._starting = asyncio.Lock()
@@ -108,7 +112,7 @@ class ForkServer:
             for ended in [family for family in self._families if family.leader.closed]:
                 self._families.remove(ended)
                 ended.close()
-            family = _Family(self._command, self._home, self._environment)
+            family = _Family(self._command, self._home, self._environment, self._kept)
             self._families.append(family)
             try:
                 await family.start()

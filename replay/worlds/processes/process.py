@@ -29,7 +29,8 @@ class Process:
     def __init__(self, channel: socket.socket, kill: Callable[[int], None]) -> None:
         channel.setblocking(False)
         self._channel, self._kill = channel, kill
-        self._pid: int | None = None
+        self.pid: int | None = None
+        self.on_close: Callable[[], None] | None = None
         self._busy = False
 
     @property
@@ -37,7 +38,7 @@ class Process:
         return self._channel.fileno() < 0
 
     async def greet(self, seconds: float) -> None:
-        self._pid = (await self.call(None, seconds))["pid"]
+        self.pid = (await self.call(None, seconds))["pid"]
 
     async def call(self, request: Message | None, seconds: float) -> Message:
         """One call at a time. The process is closed if anything goes wrong, cancellation included."""
@@ -88,9 +89,11 @@ class Process:
     def close(self) -> None:
         """An idle worker ends when its channel does; a busy one is killed."""
         if not self.closed:
+            if self.on_close:
+                self.on_close()
             self._channel.close()
-            if self._busy and self._pid is not None:
-                self._kill(self._pid)
+            if self._busy and self.pid is not None:
+                self._kill(self.pid)
 
     def _try_to_tell(self, request: Message, descriptors: list[int]) -> bool:
         try:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from replay.errors import TaskFault
 from replay.protocols import Action, Judgement, Outcome, Result, Task, Unrepeatable
-from replay.records import FAILED, FAILURE, Ending, Step, Verdict
+from replay.records import FAILED, FAILURE, Ending, Record, Step, Verdict
 from replay.records import Message as ChatMessage
 from replay.settings.engines import EngineSettings
 from replay.worlds.prefix import Diverged, as_step, replay_steps
@@ -34,7 +34,11 @@ class Host(Protocol):
 
     async def can_fork(self, world: "ProcessWorld") -> bool: ...
 
+    async def copy(self, process: Process, seconds: float) -> Process | None: ...
+
     async def judge(self, world: "ProcessWorld") -> Verdict: ...
+
+    def footprint(self, process: Process) -> Record | None: ...
 
 
 class _Executed(BaseModel):
@@ -98,25 +102,30 @@ class ProcessWorld:
     async def fork(self) -> "ProcessWorld":
         child = ProcessWorld(self._host, self.task, self._steps)
         async with self._asking:
-            if self._forkable is None:
-                self._forkable = await self._host.can_fork(self)
-            for _ in range(ATTEMPTS if self._forkable else 0):
-                parent = await self.live()
+            for _ in range(ATTEMPTS):
+                if self._forkable is not False:
+                    await self.live()
+                if self._forkable is None:
+                    self._forkable = await self._host.can_fork(self)
+                if not (parent := self._process):
+                    break
+                child._flags, child.drift = set(self._flags), list(self.drift)
                 try:
-                    child._process = await parent.fork(self._deadline)
+                    child._process = await self._host.copy(parent, self._deadline) if self._forkable else None
                 except Lost:
                     parent.close()
                     continue
-                child._flags, child.drift = set(self._flags), list(self.drift)
+                if not child._process:
+                    # The child takes it over. Left open, it might hold a file or a service that the child needs.
+                    child._process, self._process, self._forkable = parent, None, False
                 return child
         # Forking is off, or the prefix left a state that cannot be copied.
         await child.live()
         return child
 
     async def judge(self) -> Judgement:
-        if self._forfeited or self._flags:
-            return Judgement(FAILED, sorted(self._flags))
-        return Judgement(await self._host.judge(self), sorted(self._flags))
+        verdict = FAILED if self._forfeited or self._flags else await self._host.judge(self)
+        return Judgement(verdict, sorted(self._flags), footprint=self._process and self._host.footprint(self._process))
 
     async def close(self) -> None:
         self._paused = False
@@ -127,7 +136,7 @@ class ProcessWorld:
         """This world's process, which is built from its steps if there is none."""
         async with self._building:
             if self._process is None or self._process.closed:
-                self._process = await self._rebuild()
+                self._process, self._forkable = await self._rebuild(), None
             return self._process
 
     async def ask(self, request: Message) -> Message:
@@ -164,8 +173,10 @@ class ProcessWorld:
             if not (self._paused and self._forkable and process and not process.closed):
                 return None
             try:
-                copy = await process.fork(self._deadline)
+                copy = await self._host.copy(process, self._deadline)
             except Lost:
+                return None
+            if not copy:
                 return None
             if not self._paused:  # Its owner has closed it meanwhile, or played on.
                 copy.close()

@@ -1,7 +1,7 @@
 """A user's class, read and checked: its tasks and its tools."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from replay.errors import BadInput
 from replay.files import digest
+from replay.worlds.tools.content import Hashes
 from replay.worlds.tools.schemas import ToolMethod, tools_of
 from replay.worlds.tools.world_class import load_class, users_code
 
@@ -41,7 +42,7 @@ class Definition:
     def data_hash(self) -> str:
         """Moving a task to another split changes no outcome."""
         tasks = {name: {k: v for k, v in task.items() if k != "split"} for name, task in self.tasks.items()}
-        return digest(json.dumps(plain(tasks), sort_keys=True))
+        return digest(json.dumps(plain(tasks, Hashes().of), sort_keys=True))
 
 
 def define(name: str, folder: str) -> Definition:
@@ -71,12 +72,12 @@ def define(name: str, folder: str) -> Definition:
     return Definition(world, tools, tasks, fields)
 
 
-def plain(value: Any) -> Any:
-    """As JSON values that are the same in every process. An object that JSON cannot hold counts by its type."""
+def plain(value: Any, describe: Callable[[Any], str] = lambda other: type(other).__name__) -> Any:
+    """As JSON values that are the same in every process. `describe` stands in for an object that JSON cannot hold."""
     if isinstance(value, Mapping):
-        return {str(key): plain(inner) for key, inner in value.items()}
+        return {str(key): plain(inner, describe) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(inner) for inner in value]
+        return [plain(inner, describe) for inner in value]
     if isinstance(value, set | frozenset):
-        return sorted(map(plain, value), key=str)
-    return to_jsonable_python(value, bytes_mode="hex", fallback=lambda other: type(other).__name__)
+        return sorted((plain(inner, describe) for inner in value), key=str)
+    return to_jsonable_python(value, bytes_mode="hex", fallback=describe)

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -52,32 +52,38 @@ class ToolEngine(ProcessEngine):
         return self.settings.fork and bool((await world.ask({"op": "can_fork"})).get("value"))
 
     async def judge(self, world: ProcessWorld) -> Verdict:
-        """A check that raises is the actor's fail only if it runs on the untouched task."""
+        """A benchmark's check is trusted: if it raises, but runs on the untouched task, the actor has failed."""
         answer = await world.ask({"op": "check"})
         if "value" in answer:
             return Verdict(passed=answer["value"] == 1, score=answer["value"])
-        if "unjudged" in answer:
-            raise TaskFault(f"task {world.task.id} has no verdict: {answer['unjudged']}")
         untouched = await self.open(world.task.id)
         try:
             answer = await untouched.ask({"op": "check"})
         finally:
             await untouched.close()
         if "value" not in answer:
-            cause = answer.get("raised") or answer.get("unjudged", "it ends its process")
+            cause = answer.get("raised", "it ends its process")
             raise TaskFault(f"the check of task {world.task.id} fails even before any step: {cause}")
         return FAILED
 
 
-@asynccontextmanager
-async def open_tool_engine(
-    tasks: ToolTasks, settings: EngineSettings, python: Sequence[str], module: str, world: JsonValue = None
-) -> AsyncIterator[ToolEngine]:
+@contextmanager
+def tool_workers(
+    python: Sequence[str], module: str, world: JsonValue, *, fork: bool, kept: Sequence[int] = ()
+) -> Iterator[ForkServer]:
     """Workers run under the command `python`. There, `module.prepare(world)` gives a function that opens a task."""
     with scratch_folder() as scratch:
         (setup := scratch / "world.json").write_text(json.dumps({"module": module, "world": world}))
         # With a fixed hash seed, a set is in the same order in every run.
         environment = {**os.environ, "PYTHONHASHSEED": "0"}
         command = [*python, "-P", "-c", _START, str(setup)]
-        with closing(ForkServer(command, Path.cwd(), environment, fork=settings.fork)) as workers:
-            yield ToolEngine(tasks, workers, settings)
+        with closing(ForkServer(command, Path.cwd(), environment, fork=fork, kept=kept)) as workers:
+            yield workers
+
+
+@asynccontextmanager
+async def open_tool_engine(
+    tasks: ToolTasks, settings: EngineSettings, python: Sequence[str], module: str
+) -> AsyncIterator[ToolEngine]:
+    with tool_workers(python, module, None, fork=settings.fork) as workers:
+        yield ToolEngine(tasks, workers, settings)

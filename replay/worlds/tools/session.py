@@ -7,10 +7,9 @@ import io
 import json
 import math
 import os
+import socket
 import sys
 import threading
-from collections.abc import Callable
-from functools import cache, partial
 from typing import Any
 
 import cloudpickle
@@ -18,18 +17,47 @@ from pydantic_core import to_jsonable_python
 
 from replay.worlds.processes.serving import Message
 from replay.worlds.tools.definition import Definition, define
-from replay.worlds.tools.shared_state import find_shared_state, reaches_outside
-from replay.worlds.tools.worker import Arguments, Refused, Session, Unjudged, require_object
+from replay.worlds.tools.shared_state import find_shared_state
+from replay.worlds.tools.watch.holdings import holdings
+from replay.worlds.tools.watch.system_calls import report_to
+from replay.worlds.tools.worker import Arguments, Refused, Session, require_object
 from replay.worlds.tools.world_class import unpack_live
 
 
-def prepare(world: Message) -> Callable[[str], Session]:
+def prepare(world: Message) -> "_Opener":
     sys.path[:] = world["path"]
-    unpack_live(world["name"], world["packed"])
-    definition = define(world["name"], world["folder"])
-    if definition.data_hash != world["data"]:
-        raise ValueError(f"{definition.world.__name__}.tasks() gives other tasks each time. Seed what is random in it.")
-    return partial(OwnSession, definition)
+    opener = _Opener(world)
+    if not world["late"]:
+        opener.load()
+    return opener
+
+
+class _Opener:
+    _definition: Definition
+
+    def __init__(self, world: Message) -> None:
+        self._world, self._found = world, Message()
+        self._blind = ""
+        with socket.socket(fileno=world["watcher"]) as watcher:
+            try:
+                report_to(watcher)
+            except OSError as error:
+                self._blind = str(error)
+
+    def load(self) -> Message:
+        """Import the world, once. Returns what that left open."""
+        if not self._found:
+            world = self._world
+            unpack_live(world["name"], world["packed"])
+            self._definition = define(world["name"], world["folder"])
+            if self._definition.data_hash != world["data"]:
+                title = self._definition.world.__name__
+                raise ValueError(f"{title}.tasks() gives other tasks each time. Seed what is random in it.")
+            self._found = holdings() | {"blind": self._blind}
+        return self._found
+
+    def __call__(self, task_id: str) -> Session:
+        return OwnSession(self._definition, task_id)
 
 
 class OwnSession(Session):
@@ -38,7 +66,6 @@ class OwnSession(Session):
         self._later = definition.fields[task_id].instruction[1:]
         self._last_text = ""
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._reached = _reached_outside()
         self.instance = definition.world(copy.deepcopy(definition.tasks[task_id]))
 
     def call(self, name: str, arguments: Arguments) -> str:
@@ -63,13 +90,11 @@ class OwnSession(Session):
             return 1.0
         if score is not None and 0 <= score <= 1:
             return score
-        may_mean_a_pass = bool(given) if score is None else score > 1
-        problem = f"check must return true, false or a number from 0 to 1, not {given!r}"
-        raise (Unjudged if may_mean_a_pass else TypeError)(problem)
+        raise TypeError(f"check must return true, false or a number from 0 to 1, not {given!r}")
 
     def can_fork(self) -> bool:
-        """A fork would share files, connections and services with its parent, and lack its threads."""
-        if self._reached or self._loop or threading.active_count() > 1:
+        """A fork would share open files with its parent, and lack its threads."""
+        if self._loop or threading.active_count() > 1:
             return False
         _StateWalker(io.BytesIO()).dump(self.instance)  # It raises at a connection, a lock or a path.
         return True
@@ -88,18 +113,9 @@ class OwnSession(Session):
             running.cancel()  # A call that ran out of time must not go on during the next.
 
 
-@cache
-def _reached_outside() -> set[str]:
-    """From now on, collects the ways in which this process may have put state outside its memory."""
-    events: set[str] = set()
-    sys.addaudithook(lambda event, details: events.add(event) if reaches_outside(event, details) else None)
-    return events
-
-
 class _StateWalker(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, value: object) -> str | None:
-        named = isinstance(value, str) and os.sep in value.strip(os.sep) and os.path.exists(value)  # noqa: PTH110
         opened = isinstance(value, io.IOBase) and not isinstance(value, io.StringIO | io.BytesIO)
-        if named or opened or isinstance(value, os.PathLike):
+        if opened or isinstance(value, os.PathLike):
             raise TypeError("part of its state is in a file")
         return "code" if inspect.isclass(value) or inspect.isfunction(value) else None

@@ -16,8 +16,9 @@ from replay.records import Trajectory
 from replay.settings.engines import EngineSettings
 from replay.worlds.selection import select_tasks
 from replay.worlds.tools.definition import TaskFields, define, plain
-from replay.worlds.tools.engine import ToolEngine, open_tool_engine
-from replay.worlds.tools.source import source_hash
+from replay.worlds.tools.engine import ToolEngine
+from replay.worlds.tools.own_engine import open_own_engine
+from replay.worlds.tools.source import package_of, source_hash
 from replay.worlds.tools.world_class import pack_live
 
 
@@ -74,14 +75,14 @@ class OwnTasks:
 
     def open(self) -> AbstractAsyncContextManager[ToolEngine]:
         name = self._settings.world
-        world: JsonValue = {
+        world = {
             "name": name,
             "folder": self._settings.root,
             "path": [str(entry) for entry in sys.path],
             "packed": pack_live(name),
             "data": self._data,
         }
-        return open_tool_engine(self, self._settings, [sys.executable], "replay.worlds.tools.session", world)
+        return open_own_engine(self, self._settings, world, package_of(name, self.definition.world))
 
     async def export(
         self, runs: Sequence[Sequence[Trajectory]], folder: Path, name: str, progress: Progress

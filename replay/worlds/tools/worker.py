@@ -8,12 +8,15 @@ import json
 import resource
 import signal
 import sys
+import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from replay.errors import Fault
+from replay.secrets import mask
 from replay.worlds.processes.serving import Message, serve
 
 Arguments = dict[str, Any] | str
@@ -22,10 +25,6 @@ Arguments = dict[str, Any] | str
 
 class Refused(Exception):
     """A call that was not made. Its message is all that the actor sees."""
-
-
-class Unjudged(Exception):
-    """The check gave something that is no score, and that may mean a pass. It must not count as a fail."""
 
 
 class StepTimeout(BaseException):
@@ -75,12 +74,22 @@ class Role:
 
     def warm(self) -> None:
         module = importlib.import_module(self._setup["module"])
-        self._open: Callable[[Any], Session] = module.prepare(self._setup["world"])
+        self._open = module.prepare(self._setup["world"])
 
     def pause(self) -> None:
         """A world with threads says that it cannot be forked."""
 
     def answer(self, request: Message) -> Message:
+        try:
+            return self._answer(request)
+        except Fault as fault:
+            return {"fault": _text(str(fault) or "it gives no cause", 500)}
+        except Exception as error:
+            return {"error": _cause(error)}
+
+    def _answer(self, request: Message) -> Message:
+        if request["op"] == "load":
+            return dict(self._open.load())
         if request["op"] == "open":
             self._limits = request["limits"]
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A tool that starts a program needs its exit status.
@@ -93,10 +102,8 @@ class Role:
         try:
             with self._timed():
                 return {"value": getattr(self._session, request["op"])(*request.get("arguments", ()))}
-        except Unjudged as error:
-            return {"unjudged": _text(str(error), 500)}
         except BaseException as error:
-            return {"raised": _text(f"{type(error).__name__}: {error}", 500)}
+            return {"raised": _cause(error)}
 
     def _execute(self, calls: list[tuple[str, Arguments]], answer: str) -> Message:
         results: list[Message] = []
@@ -118,6 +125,8 @@ class Role:
         except (MemoryError, StepTimeout):
             raise
         except BaseException as error:  # A tool may call sys.exit.
+            if fault := _fault_in(error):
+                raise Fault(f"the tool {name} raised a Fault: {fault}") from error
             text, failed = self._session.describe(error), True
         return {"text": _text(text, self._limits["output_chars"]), "failed": failed}
 
@@ -140,7 +149,23 @@ def _cap_memory(megabytes: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (used + megabytes * 2**20,) * 2)
 
 
+def _fault_in(error: BaseException) -> Fault | None:
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_fault_in, error.exceptions)), None)
+    return error if isinstance(error, Fault) else None
+
+
+def _cause(error: BaseException) -> str:
+    """With the line of the world's code that raised it, or that called the library which did."""
+    ours = str(Path(__file__).parent)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
+    frames = [frame for frame in frames if "/lib/python" not in frame.filename] or frames
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return _text(f"{type(error).__name__}: {error}", 500) + place
+
+
 def _text(text: str, chars: int) -> str:
+    text = mask(text)
     kept = text if len(text) <= chars else f"{text[:chars]}\n[cut: {len(text)} characters in all]"
     return kept.encode(errors="backslashreplace").decode()
 

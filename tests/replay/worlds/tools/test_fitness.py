@@ -11,7 +11,7 @@ def check(name):
     return done.exit_code, json.loads(done.stdout)["problems"]
 
 
-@pytest.mark.parametrize("name", ["Counter", "InSqlite", "InLaterFile"])
+@pytest.mark.parametrize("name", ["Counter", "InSqlite", "InLaterFile", "InOneFile", "UnderLaterName"])
 def test_a_sound_world_is_fit(world, name):
     assert check(world(name)) == (0, [])
 
@@ -20,10 +20,9 @@ def test_a_sound_world_is_fit(world, name):
     ("name", "problem"),
     [
         ("OnTheClass", "state leaks between branches: playing changes the class attribute OnTheClass.added"),
-        ("InOneFile", "state leaks between branches: all of them write to"),
         ("Random", "add does not reproduce"),
         ("Unseeded", "roll does not reproduce"),
-        ("UnderLaterName", "two copies of one checkpoint differ"),
+        ("InTwoSplits", "has tasks in both train and dev"),
         ("Lenient", "the check passes on the untouched task to_2"),
         ("BrokenCheck", "check must return true, false or a number"),
         ("BrokenInit", "KeyError: 'target'"),

@@ -43,7 +43,7 @@ def repair(tmp_path, name, **settings):
         return run.replay(failure, Repair(step_id=1, repair_hint="Once more.")), actor.requests
 
 
-@pytest.mark.parametrize("name", ["Counter", "InSqlite", "InFolder", "InLaterFile"])
+@pytest.mark.parametrize("name", ["Counter", "InSqlite", "InFolder", "InLaterFile", "UnderLaterName"])
 def test_branches_start_from_the_checkpoint_and_share_nothing(tmp_path, world, name):
     row, _ = repair(tmp_path, world(name))
     assert [(pair.hint.passed, pair.base.passed) for pair in row.pairs] == [(True, False)] * 3
@@ -103,7 +103,7 @@ def test_the_actor_sees_its_errors_and_goes_on(tmp_path, world):
     assert played.steps[1].calls[1].result == "1"
 
 
-@pytest.mark.parametrize(("what", "ending"), [("die", "crash"), ("grow", "memory"), ("spoil", "completed")])
+@pytest.mark.parametrize(("what", "ending"), [("die", "crash"), ("grow", "memory")])
 def test_an_actor_cannot_get_its_failure_quarantined(tmp_path, world, what, ending):
     steps = [call("add", amount=2)], [call("do", what=what)], "Done."
     played = play(tmp_path, world("Unruly"), *steps, **{"engine.memory_mb": 256})
@@ -122,9 +122,9 @@ def test_a_number_is_the_score_and_the_check_gets_the_last_text(tmp_path, world)
 
 
 @pytest.mark.parametrize(
-    ("given", "passed"), [("sum", True), ("percent", None), ("list", None), ("none", False), ("penalty", False)]
+    ("given", "passed"), [("sum", True), ("percent", None), ("list", None), ("none", None), ("penalty", None)]
 )
-def test_a_check_that_may_mean_a_pass_is_never_scored_as_a_fail(tmp_path, world, given, passed):
+def test_a_check_that_gives_no_score_is_never_scored_as_a_fail(tmp_path, world, given, passed):
     played = play(tmp_path, world("Careless"), given)
     assert (played.verdict and played.verdict.passed) is passed
     assert ("check must return" in (played.fault or "")) == (passed is None)

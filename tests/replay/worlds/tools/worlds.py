@@ -215,6 +215,12 @@ class Twins(Counter):
         return [{"id": 1, "instruction": "Go.", "goal": 1}] * 2
 
 
+class InTwoSplits(Counter):
+    @staticmethod
+    def tasks():
+        return [{"id": s, "instruction": "Go.", "goal": 1, "scenario": "one", "split": s} for s in ("train", "dev")]
+
+
 class NoInstruction(Counter):
     @staticmethod
     def tasks():

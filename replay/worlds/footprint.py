@@ -1,0 +1,219 @@
+"""What a user's world was seen to depend on: the files that it read, and whether it reached outside its process.
+
+Only playing shows this, so it cannot be part of an identity. A run or a training folder keeps it in footprint.jsonl.
+"""
+
+import itertools
+import os
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from replay.errors import BadInput
+from replay.files import digest, expand, file_digest
+from replay.protocols import Action, Engine, Judgement, Outcome, Task, World
+from replay.records import Record, Step, Value, masked
+from replay.settings.engines import OWN_WORLD, EngineSettings
+from replay.store.jsonl import Log
+from replay.store.run import Run
+from replay.worlds.outside import ReachesOutside, is_collecting
+
+FILE = "footprint.jsonl"
+Aspect = Literal["content", "names", "presence"]
+
+
+class Input(Value):
+    path: str
+    aspect: Aspect
+    state: str
+    suffixes: list[str] | None = None
+    """If only some of a folder's names count."""
+    relative: bool = False
+    """Whether the world named it from the working directory."""
+
+
+class Footprint(Record):
+    """Of one episode. In the file, each line has only what the earlier lines lack."""
+
+    start: str
+    """The working directory."""
+    home: str
+    """The folder of the world's file."""
+    inputs: list[Input] = []
+    written: list[str] = []
+    """These paths are the world's state, and no longer count as inputs."""
+    reached: str = ""
+
+
+def stamp(path: str) -> object:
+    """It changes when the file is written. A SQLite database may have its latest writes in a file beside it."""
+    marks = []
+    for name in (path, f"{path}-wal"):
+        with suppress(OSError):
+            found = Path(name).stat()
+            marks += [(found.st_ino, found.st_size, found.st_mtime_ns)] if found.st_size or name == path else []
+    return marks
+
+
+def state_of(path: Path, aspect: Aspect, suffixes: Sequence[str] | None) -> str:
+    """Empty for what has no state to compare, such as a pipe."""
+    try:
+        if not path.exists():
+            return "absent"
+        if aspect == "names":
+            names = [e.name for e in path.iterdir() if e.name[0] != "." and (not suffixes or e.suffix in suffixes)]
+            return digest(sorted(os.fsencode(name).hex() for name in names))
+        if not path.is_file():
+            return "" if aspect == "content" or path.is_dir() else "present"
+        if aspect == "presence":
+            return "present"
+        log = path.with_name(f"{path.name}-wal")
+        return file_digest(path) + (file_digest(log) if log.is_file() and log.stat().st_size else "")
+    except OSError:
+        return "unreadable"
+
+
+def home_of(settings: EngineSettings) -> Path:
+    place = settings.world.rpartition(":")[0]
+    return (expand(place).parent if place.endswith(".py") else Path(settings.root)).absolute()
+
+
+class Ledger:
+    """The footprint of all the episodes in a folder. Its caller holds the folder's lock."""
+
+    def __init__(self, folder: Path, settings: EngineSettings) -> None:
+        self._folder, self._settings, self.reached = folder, settings, ""
+        self._inputs: dict[str, dict[str, tuple[Input, Footprint]]] = {}
+        self._written: set[str] = set()
+        if (folder / FILE).is_file():
+            numbers = itertools.count()
+            # Opening it to write drops a half-written last line.
+            with closing(Log(folder / FILE, Footprint, lambda _: next(numbers), writable=True)) as lines:
+                for line in lines:
+                    self._take(line)
+
+    def changed(self) -> list[str]:
+        """The inputs that are no longer as the episodes read them."""
+        known = (pair for aspects in self._inputs.values() for pair in aspects.values())
+        return sorted({seen.path for seen, line in known if not self._is_same(seen, line)})
+
+    def require_same(self) -> None:
+        if changed := self.changed():
+            more = f" and {len(changed) - 1} more" if changed[1:] else ""
+            raise BadInput(
+                f"{self._folder} was played in another world: {changed[0]}{more}, which the world reads, changed "
+                "since. Restore it, or choose a new folder."
+            )
+
+    def clear(self) -> None:
+        """For a folder that holds no work that depends on it."""
+        (self._folder / FILE).unlink(missing_ok=True)
+        self._inputs, self._written, self.reached = {}, set(), ""
+
+    def require_permission(self) -> None:
+        if self.reached and not self._settings.outside and not is_collecting():
+            raise ReachesOutside(f"the world of {self._folder} reaches outside its process: it {self.reached}")
+
+    def add(self, footprint: Footprint) -> None:
+        written = [path for path in footprint.written if path in self._inputs]
+        inputs = []
+        for seen in footprint.inputs:
+            before = self._inputs.get(seen.path, {}).get(_aspect(seen))
+            if before and before[0].state != seen.state and seen.path not in written:
+                if not footprint.reached:
+                    raise BadInput(
+                        f"{seen.path}, which the world reads, changed while it was played. Restore it and run the "
+                        "same command again, or choose a new folder."
+                    )
+                written.append(seen.path)  # By the service that the world talks to.
+            elif not before and seen.path not in self._written:
+                inputs.append(seen)
+        reached = "" if self.reached else footprint.reached
+        if inputs or written or reached:
+            self._take(line := footprint.model_copy(update={"inputs": inputs, "written": written, "reached": reached}))
+            with (self._folder / FILE).open("ab") as file:
+                file.write(masked(line).model_dump_json().encode() + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+
+    def around(self, engine: Engine) -> Engine:
+        """An engine whose episodes are entered here, before their verdicts are stored."""
+        return _LedgerEngine(engine, self) if self._settings.kind == OWN_WORLD else engine
+
+    def _take(self, line: Footprint) -> None:
+        self.reached = self.reached or line.reached
+        for seen in line.inputs:
+            self._inputs.setdefault(seen.path, {})[_aspect(seen)] = seen, line
+        for path in line.written:
+            self._inputs.pop(path, None)
+            self._written.add(path)
+
+    def _is_same(self, seen: Input, line: Footprint) -> bool:
+        """If the world has moved, so may its files have."""
+        old, new = (line.start, Path.cwd()) if seen.relative else (line.home, home_of(self._settings))
+        moved = Path(os.path.normpath(new / os.path.relpath(seen.path, old)))
+        stayed = not seen.relative and not moved.exists() and not Path(seen.path).is_relative_to(old)
+        return state_of(Path(seen.path) if stayed else moved, seen.aspect, seen.suffixes) == seen.state
+
+
+def require_same_inputs(run: Run, settings: EngineSettings, identity: str = "") -> None:
+    """If only `curator check` has played the run, its checks are forgotten instead, as are those of a world with
+    another `identity`."""
+    if not (run.folder / FILE).exists():
+        return
+    ledger = Ledger(run.folder, settings)
+    if ledger.changed() or (identity and any(check.engine not in ("", identity) for check in run.checks)):
+        if has_judged(run):
+            ledger.require_same()
+        run.checks.discard(lambda _: True)
+        ledger.clear()
+
+
+def has_judged(run: Run) -> bool:
+    return bool(run.judged_actors()) or any(branch.verdict for branch in run.branches)
+
+
+def _aspect(seen: Input) -> str:
+    return f"{seen.aspect} {seen.suffixes}"
+
+
+@dataclass(frozen=True)
+class _LedgerEngine:
+    engine: Engine
+    ledger: Ledger
+
+    def task(self, task_id: str) -> Task:
+        return self.engine.task(task_id)
+
+    def answers(self, task_id: str) -> Sequence[str]:
+        return self.engine.answers(task_id)
+
+    async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> World:
+        return _LedgerWorld(await self.engine.open(task_id, prefix), self.ledger)
+
+
+@dataclass(frozen=True)
+class _LedgerWorld:
+    world: World
+    ledger: Ledger
+
+    @property
+    def drift(self) -> Sequence[int]:
+        return self.world.drift
+
+    async def execute(self, action: Action) -> Outcome:
+        return await self.world.execute(action)
+
+    async def fork(self) -> World:
+        return replace(self, world=await self.world.fork())
+
+    async def judge(self) -> Judgement:
+        judgement = await self.world.judge()
+        if isinstance(judgement.footprint, Footprint):
+            self.ledger.add(judgement.footprint)
+        return judgement
+
+    async def close(self) -> None:
+        await self.world.close()

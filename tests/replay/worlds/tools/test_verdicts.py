@@ -1,0 +1,54 @@
+"""A verdict comes only from a check that ran to its end."""
+
+import pytest
+
+import curator
+from replay.branching.scheduling import CheckTally
+from replay.errors import CheckFault
+
+
+@pytest.mark.parametrize(
+    ("check", "cause"),
+    [
+        ("return self.count == 2 and self.cuont", "no attribute 'cuont' (tally.py, line 21)"),
+        ("if self.count: raise curator.Fault('the judge said 429')", "the judge said 429"),
+        ("return self.count and __import__('os')._exit(1)", "it ends its process"),
+    ],
+)
+def test_an_exception_in_the_check_is_stored_and_never_scored(project, check, cause):
+    project.write(check=check, tasks=1)
+    (played,) = project.collect(perfect=True)
+    assert played.verdict is None and cause in played.fault and len(played.steps) == 3
+
+
+@pytest.mark.parametrize("part", ["init", "add"])
+def test_a_fault_from_the_world_quarantines_and_is_retried(project, monkeypatch, part):
+    fails = "if os.environ['BACKEND'] == 'down': raise curator.Fault('the backend is down')"
+    project.write(top="import os", tasks=1, **{part: fails + "\n        self.count += 1" * (part == "add")})
+    monkeypatch.setenv("BACKEND", "down")
+    (played,) = project.collect(perfect=True)
+    assert played.verdict is None and "the backend is down" in played.fault
+    monkeypatch.setenv("BACKEND", "up")
+    assert project.collect(perfect=True)[0].verdict.passed
+
+
+def test_a_key_in_a_tools_error_is_masked_and_the_step_still_reproduces(project, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "k-0123456789abcdef")
+    project.write("import os", add="self.count += 1; raise OSError('GET /?key=' + os.environ['SHOP_API_KEY'])")
+    assert project.collect()[0].steps[0].output == "Error: OSError: GET /?key=[secret]"
+    assert project.repair() == (12, 0)
+
+
+@pytest.mark.parametrize(
+    ("raised", "played", "planned", "stops"),
+    [(1, 20, 20, False), (2, 20, 20, True), (2, 20, 10_000, False), (11, 20, 10_000, True), (51, 1000, 1000, True)],
+)
+def test_training_stops_past_five_percent(raised, played, planned, stops):
+    tally = CheckTally()
+    for number in range(played):
+        tally.add(CheckFault("a typo") if number < raised else None)
+    if stops:
+        with pytest.raises(curator.Fatal, match=f"{raised} of {played} episodes.*a typo"):
+            tally.require_few(planned)
+    else:
+        assert tally.require_few(planned) is None
