@@ -50,6 +50,7 @@ from replay.records import Repair, Step, Trajectory
 from replay.settings.prompts import Prompt
 from replay.settings.schema import ActorSettings
 from replay.store.output_folder import replacing
+from replay.worlds.footprint import Ledger
 from replay.store.storable import storable
 
 log = logging.getLogger(__name__)
@@ -124,6 +125,11 @@ async def run_canopy(
     async with AsyncExitStack() as stack:
         host = await stack.enter_async_context(model.host()) if actor.vllm else None
         stack.enter_context(training_folder(out, chosen | facts | {"the list of tasks": tasks}, CHECKPOINT))
+        ledger = Ledger(out, config.engine)
+        if not any(out.glob(CHECKPOINT)):
+            ledger.clear()
+        ledger.require_same()
+        ledger.require_permission()
         opened = await stack.enter_async_context(curator.open()) if curator else None
         specs = {"actor": PolicySpec(start, partial(TokenPolicy, temperature=train.temperature))}
         tokenizer = load_tokenizer(start)
@@ -135,7 +141,7 @@ async def run_canopy(
             if publisher
             else InProcessSampler(learners.model, tokenizer, actor, trainable.live)
         )
-        runner, guide = EpisodeRunner(engine, sampler, config), None
+        runner, guide = EpisodeRunner(ledger.around(engine), sampler, config), None
         if config.guide and opened:
             propose, transcriber = _fairly(opened, engine, runner.meter), Transcriber(learners.model, tokenizer, actor)
             guide = Guide(config.guide, propose, runner, engine.task, actor, transcriber)

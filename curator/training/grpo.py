@@ -83,6 +83,9 @@ class GrpoTrainer:
         batch = batch_of(self._failures, self._config.train.failures_per_step, self._config.seed, step)
         sample = self._joint_group if self._writing == "joint" else self._factorized_group
         groups = await together(sample(failure, step) for failure in batch)
+        train = self._config.train
+        for replayer in {failure.scorer.replayer for failure in batch}:
+            replayer.checks.require_few(train.steps * len(batch) * train.group_size)
         line = self._describe(groups)
         if self._publisher:
             await self._publisher.make_room()
