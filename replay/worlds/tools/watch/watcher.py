@@ -17,8 +17,8 @@ from replay.worlds.tools.watch.turns import Turns, Use, Visit
 
 _NO_FILE = re.compile("/(proc|sys|dev(?!/shm/))(/|$)")
 _SQLITE_SIDE_FILE = re.compile("-(journal|wal|shm)$")
-_HARMLESS = re.compile(r".*:(53|0)|(/var)?/run/(nscd|systemd)/.*|/var/lib/sss/.*|/dev/log|.*bin/(ldconfig|uname)")
-"""Looking up a name, the system's log, and the programs that `ctypes` and `platform` ask about the machine."""
+_HARMLESS = re.compile(r".*:(53|0)|(/var)?/(run/(nscd|systemd)|lib/sss)/.*|/dev/log|.*bin/(ldconfig|uname|lscpu|file)")
+"""Looking up a name, the system's log, and the programs that `ctypes`, `platform` and numpy ask about the machine."""
 _STOP = b"stop"
 _FAMILY = re.compile(r"^(?:Tgid|PPid):\s*(\d+)", re.MULTILINE)
 
@@ -121,6 +121,8 @@ class Watcher:
             address = request.address()
             return not address or self._allows_reach(request, address, f"connects to {address}")
         for path, relative in request.paths():
+            if request.kind == "start" and not Path(path).exists():  # Each folder of PATH is tried in turn.
+                continue
             if request.kind == "start" and not self._allows_reach(request, path, f"starts {Path(path).name}"):
                 return False
             flags = request.flags if request.kind == "open" else 0

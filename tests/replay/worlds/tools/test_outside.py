@@ -90,6 +90,13 @@ def test_a_connection_that_the_import_leaves_open_counts(project):
         assert project.collect(perfect=True)[0].verdict.passed
 
 
+def test_what_a_library_asks_about_the_machine_does_not_count(project):
+    asks = "ctypes.util.find_library('c'), platform.processor(), socket.getaddrinfo('localhost', 80)"
+    project.write("import ctypes.util, platform, socket", add=f"{asks}; self.count += 1; return self.count", tasks=1)
+    project.collect()
+    assert project.repair() == (3, 0)
+
+
 def test_a_check_may_connect_freely(project, service):
     project.write(_ASK.format(service.url), check="return self.count + ASK('/count') == 2")
     project.collect()
