@@ -21,7 +21,7 @@ from replay.records import Branch, Message, Trajectory, Verdict
 from replay.settings.schema import PlaySettings
 
 RESULTS = "results/actor/placebos.json"
-WORLDS = 400
+WORLDS = 200
 USELESS = [f"My favourite colour is {colour}." for colour in ("red", "green", "blue", "grey", "pink", "black")]
 USEFUL = "Read every page."
 _TASKS, _EPISODES, _GAIN = 2, 4, 0.4
@@ -85,7 +85,7 @@ async def simulate(worlds: int, scenarios: int, *, repeats: bool) -> dict[str, f
 
 async def main() -> None:
     figures = []
-    for scenarios, repeats in itertools.product((8, 24, 60), (True, False)):
+    for scenarios, repeats in itertools.product((8, 24, 48), (True, False)):
         shares = await simulate(WORLDS, scenarios, repeats=repeats)
         figures.append({"scenarios": scenarios, "repeats": repeats, "worlds": WORLDS, **shares})
         print(figures[-1], flush=True)

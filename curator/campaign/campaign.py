@@ -67,14 +67,15 @@ class Campaign:
         self.config = config = chosen.read(CampaignConfig)
         table, source = chosen.merged, chosen.name
         self.out = expand(config.out).absolute()
-        self.stages = Stages(self.out)
         self._table, self._source, self._progress, self._loop, self._stack = table, source, progress, loop, stack
         # One engine serves every stage: CANOPY's, with the campaign's own settings on top.
         self._shared: Table = {"engine": merge(config.canopy.get("engine", {}), table.get("engine", {}))}
         self._shared |= {"concurrency": config.concurrency} if "concurrency" in table else {}
+        self._insisting: Table = {"include_held_out": True} if config.tasks.include_held_out else {}
         self._seed = {} if config.seed is None else {"seed": config.seed}
         self._training_seeds: Sequence[int | None] = config.training_seeds or [None]
         self._check()
+        self.stages = Stages(self.out, self._first_setup.settings.engine)
 
     @property
     def goals(self) -> dict[str, Callable[[], object]]:
@@ -110,7 +111,7 @@ class Campaign:
             return None
         recipe = {key: value for key, value in self.config.canopy.items() if key not in ("plan", "eval")}
         train = {"tasks": ",".join(self.tasks["train"]), "steps": steps[-1], "keep_steps": steps}
-        table = merge(recipe, self._seed, {"actor": self._first_actor, "train": train}) | self._shared
+        table = merge(recipe, self._seed, self._insisting, {"actor": self._first_actor, "train": train}) | self._shared
         return self.stages.run("canopy", "canopy", table, partial(self._reinforce, train_actor), retries=False)
 
     @cached_property
@@ -129,7 +130,8 @@ class Campaign:
             return self._recommended(seed)
         if name in ARMS:
             own = {"labels": self.labels, "system": f"GRPO {name}", "curator": self._curator(ARMS[name], seed)}
-            table = merge(self._placement, self.config.grpo[name], self._seeded(seed), own) | self._shared
+            table = merge(self._placement, self.config.grpo[name], self._seeded(seed), own)
+            table |= self._shared | self._insisting
             work = partial(self._reinforce, train_by_grpo)
             return str(self.stages.run("grpo", self._stage(name, seed), table, work, retries=False) / "final")
         role, start = DPO.get(name) or (SFT[name], "base")
@@ -188,7 +190,7 @@ class Campaign:
     def tasks(self) -> dict[str, list[str]]:
         root, chosen = self._first_setup.tasks, self.config.tasks
         scenario_of = root.scenario
-        train = training_tasks(root, chosen.train)
+        train = training_tasks(root, chosen.train, include_held_out=chosen.include_held_out)
         dev = root.select(chosen.dev)
         held = sorted(set(map(scenario_of, train)))[_EVERY_NTH_SCENARIO - 1 :: _EVERY_NTH_SCENARIO]
         validation = (
@@ -196,8 +198,8 @@ class Campaign:
         )
         if shared := set(map(scenario_of, dev)) & set(map(scenario_of, train + validation)):
             raise BadInput(f"tasks.dev shares scenarios with training or validation, such as {min(shared)}")
-        uses = uses_of_tasks(root)
-        if held_out := [task_id for task_id in validation if uses[task_id] == "held out"]:
+        uses = {} if chosen.include_held_out else uses_of_tasks(root)
+        if held_out := [task_id for task_id in validation if uses.get(task_id) == "held out"]:
             raise BadInput(
                 f"tasks.validation has held-out tasks, such as {held_out[0]}, and nothing is chosen on those. "
                 "Give training tasks, or a split named validation."
@@ -221,7 +223,7 @@ class Campaign:
         for name, start in zip(actors, earlier or [""] * len(actors), strict=True):
             own = {"tasks": ",".join(self.tasks["train"]), "episodes": actors[name].label_episodes}
             table = merge(self.config.label, self._seed, own, changes) | self._shared | {"actor": self.actor(name)}
-            table |= {"labels": start} if start else {}
+            table |= self._insisting | ({"labels": start} if start else {})
             folders.append(str(self.stages.run("labels", f"{title} of {name}", table, partial(work, name, start))))
         return folders
 

@@ -63,6 +63,7 @@ class Tasks(Config):
         default="", description="The tasks on which a curator is chosen, by default every fourth scenario of `train`."
     )
     dev: str = Field(default="dev", description="The tasks that the final figures come from.")
+    include_held_out: bool = Field(default=False, description="Also train and choose on tasks that are held out.")
 
 
 class EvaluatedActor(Config):

@@ -22,14 +22,18 @@ from replay.endpoints.addresses import base_of
 from replay.files import digest
 from replay.protocols import Facts
 from replay.records import Record
+from replay.settings.engines import EngineSettings
 from replay.settings.layers import Layers
 from replay.settings.loader import Table
 from replay.settings.schema import PlaySettings
 from replay.store.jsonl import read_record, write_record
+from replay.worlds.footprint import FILE as FOOTPRINT
+from replay.worlds.footprint import Ledger
 
 log = logging.getLogger(__name__)
 
 _INCIDENTAL = {"out", "engine", "concurrency", "token_budget", "actors", "min_coverage", "accept_coverage", "node"}
+_INCIDENTAL |= {"include_held_out"}  # The tasks themselves are in the hash.
 _INCIDENTAL |= PolicyGradient.incidental - {"steps", "keep_steps"}
 
 VERSIONS = {"build": 1, "canopy": 1, "labels": 1, "sft": 1, "dpo": 1, "grpo": 1, "episodes": 1, "pool": 1, "eval": 1}
@@ -48,8 +52,9 @@ class StageRecord(Record):
 
 
 class Stages:
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, engine: EngineSettings | None = None) -> None:
         self._out = out
+        self._engine = engine
         self.receipts: dict[str, StageRecord] = {}
         self.ran: list[str] = []
 
@@ -73,6 +78,9 @@ class Stages:
         quarantined something is run again by the next command.
         """
         folder, receipt = self.find(kind, name, table)
+        if self._engine and receipt.done:  # What a user's world reads shows only in playing, so it is not in the hash.
+            for footprint in folder.rglob(FOOTPRINT):
+                Ledger(footprint.parent, self._engine).require_same()
         addresses = sorted(_addresses(table))
         # Another address may serve another model. The stage's own folder then decides what is played again or refused.
         if not (receipt.done and receipt.addresses == addresses) and name not in self.receipts:

@@ -127,11 +127,12 @@ async def distil_actor(
         left_out = sum((own.sieve.left_out for own in found), Counter[str]())
         if not shown:
             raise nothing_to_learn(runs, f"{found[0].wanted} to learn from", left_out)
-    weights = Model(config.actor, "actor").weights
-    assert weights
+    model = Model(config.actor, "actor")
+    model.refuse_mismatches()
+    assert model.weights
     from curator.training.actor import run_distillation
 
-    return len(shown), left_out, await run_distillation(config, weights, shown, scenarios, job.progress)
+    return len(shown), left_out, await run_distillation(config, model.weights, shown, scenarios, job.progress)
 
 
 def _distil_config(run: Run, chosen: Layers) -> DistilConfig:

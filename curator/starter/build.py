@@ -16,6 +16,7 @@ from curator.training.folder import training_folder
 from replay.progress import Progress
 from replay.settings.loader import Config
 from replay.settings.prompts import Prompt
+from replay.store.output_folder import replacing
 
 
 class Shape(Config):
@@ -38,7 +39,7 @@ class BuildConfig(Config):
 def build(config: BuildConfig, progress: Progress) -> Path:
     """Returns the folder that holds base/ and actor/."""
     out, arguments = Path(config.out), config.model_dump(mode="json", exclude={"out", "threads"})
-    with training_folder(out, arguments, "*/checkpoint.pt"):
+    with training_folder(out, arguments, "*/checkpoint.pt"), replacing(out / "final") as final:
         transformers.logging.disable_progress_bar()
         torch.set_num_threads(config.threads)
         torch.manual_seed(config.seed)
@@ -48,13 +49,13 @@ def build(config: BuildConfig, progress: Progress) -> Path:
         model = _new_model(config.model, tokenizer)
         common: dict[str, Any] = {"training_arguments": arguments, "starter": True}
 
-        pretrain(model, tokenizer, corpus, config.base, out / "base", progress.stage("Base", config.base.steps))
-        base = _save(model, tokenizer, out / "final" / "base", role="base", settings=CURATOR_SETTINGS, **common)
+        pretrain(model, tokenizer, corpus, config.base, out / "base", progress)
+        base = _save(model, tokenizer, final / "base", role="base", settings=CURATOR_SETTINGS, **common)
 
-        pretrain(model, tokenizer, corpus, config.actor, out / "actor", progress.stage("Actor", config.actor.steps))
+        pretrain(model, tokenizer, corpus, config.actor, out / "actor", progress)
         common |= {"base_weights_sha256": base.weights_sha256, "prompt_sha256": Prompt(ACTOR_SETTINGS.prompt).hash}
         settings = ACTOR_SETTINGS.model_dump(exclude_unset=True)
-        _save(model, tokenizer, out / "final" / "actor", role="actor", settings=settings, **common)
+        _save(model, tokenizer, final / "actor", role="actor", settings=settings, **common)
     return out / "final"
 
 

@@ -1,6 +1,7 @@
 """Next-token training of a small Qwen3 on the assistant's turns, resumable from its last checkpoint."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import orjson
@@ -12,8 +13,11 @@ from curator.starter.corpus import Corpus
 from curator.starter.muon import Muon
 from curator.starter.tokenizer import ASSISTANT
 from replay.files import write_atomically
+from replay.progress import Progress
 from replay.records import Message
 from replay.settings.loader import Config
+
+log = logging.getLogger(__name__)
 
 _CHECKPOINT_EVERY = 100
 _MICRO_BATCHES = 3
@@ -32,7 +36,7 @@ def pretrain(
     corpus: Corpus,
     phase: Phase,
     work: Path,
-    advance: Callable[[int], None],
+    progress: Progress,
 ) -> None:
     """Train for one phase. The folder `work` gets metrics.jsonl and the checkpoint, and its name seeds the data."""
     # With AdamW alone, a model of this size takes several times as long to learn to copy from the task.
@@ -50,6 +54,9 @@ def pretrain(
         for optimizer, state in zip(optimizers, saved["optimizers"], strict=True):
             optimizer.load_state_dict(state)
         metrics = saved["metrics"]
+    progress.reused["steps"] += len(metrics)
+    log.info("Reused %d of %d training steps.", len(metrics), phase.steps)
+    advance = progress.stage(work.name.capitalize(), phase.steps)
     advance(len(metrics))
 
     model.train()

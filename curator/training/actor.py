@@ -50,8 +50,8 @@ from replay.records import Repair, Step, Trajectory
 from replay.settings.prompts import Prompt
 from replay.settings.schema import ActorSettings
 from replay.store.output_folder import replacing
-from replay.worlds.footprint import Ledger
 from replay.store.storable import storable
+from replay.worlds.footprint import Ledger
 
 log = logging.getLogger(__name__)
 

@@ -109,7 +109,7 @@ async def label(
             identity=replayer.identity,
             calls_tools=config.actor.action_format not in ("code", "shell"),
             tasks=sorted(tasks_so_far),
-            held_out=sorted(tasks_so_far.intersection(held_out)),
+            held_out=sorted(tasks_so_far.intersection(held_out).union(before.held_out if before else ())),
             scenarios=sorted({*(scenarios[task_id] for task_id in tasks), *(before.scenarios if before else ())}),
             failures=len(done),
             candidates=sum(len(own.scores) for own in done),

@@ -211,22 +211,24 @@ def _other_names(path: Path, word: str) -> Iterator[Path]:
 
 
 @contextmanager
-def merging(folder: Path, name: str, earlier: Collection[Fingerprint] = ()) -> Iterator[Path]:
+def merging(folder: Path, name: str, earlier: Collection[Fingerprint] = (), home: Path | None = None) -> Iterator[Path]:
     """Yields an empty folder, whose files then join those of `folder`: all of them, or none.
 
-    The receipt lies in `folder`, under `name`. `earlier` are files that another record shows to be ours.
+    The receipt lies in `home`, or else in `folder`. `earlier` are files that another record shows to be ours.
     """
-    folder.mkdir(parents=True, exist_ok=True)
+    home = home or folder
+    for needed in (folder, home):
+        needed.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".draft-", dir=folder) as place:
         yield (draft := folder / Path(place).name)
         files = [path.relative_to(draft) for path in draft.rglob("*") if path.is_symlink() or path.is_file()]
         for file in files:
             _require_room(folder, file)
-        ours = merged_into(folder, name).union(earlier)
+        ours = merged_into(home, name).union(earlier)
         new = fingerprints(draft)
         present = {(file.as_posix(), found) for file in files if (found := _content(folder / file))}
         require_ours(folder, present - new, ours)
-        _record(folder / name, name, ours | new)
+        _record(home / name, name, ours | new)
         for file in files:
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             (folder / file).unlink(missing_ok=True)

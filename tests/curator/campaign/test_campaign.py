@@ -73,12 +73,14 @@ def test_our_own_recipe_under_two_training_seeds(tmp_path, memo_path):
     [
         ("grpo.R2-DPO.train.gates=false", "under grpo.R2-DPO: unknown key train.gates"),
         ("tasks.dev=notes-08_2", "shares scenarios with training"),
-        ("tasks.train=dev", "every task of dev is held out"),
+        ("tasks.include_held_out=false tasks.train=dev", "every task of dev is held out"),
+        ("tasks.include_held_out=false tasks.validation=notes-01_1", "tasks.validation has held-out tasks"),
         ("training_seeds=[1,1]", "a seed twice"),
         ("recommended.label.baseline=none", "under recommended.label"),
         ("grpo.R9.system=x", "a table for each of"),
     ],
 )
 def test_a_mistake_is_found_before_any_stage_runs(tmp_path, override, message):
-    assert message in command("campaign", CONFIG, "--out", tmp_path / "out", "--set", override, status=2).stderr
+    flags = [f"--set={setting}" for setting in override.split()]
+    assert message in command("campaign", CONFIG, "--out", tmp_path / "out", *flags, status=2).stderr
     assert not (tmp_path / "out").exists()

@@ -1,6 +1,12 @@
 from pathlib import Path
 
+import pytest
+
 from curator.campaign.stages import VERSIONS, Stages
+from replay.errors import BadInput
+from replay.files import file_digest
+from replay.settings.engines import EngineSettings
+from replay.worlds.footprint import Footprint, Input, Ledger
 
 
 def run_two(out):
@@ -35,3 +41,20 @@ def test_a_stage_that_asked_another_address_is_not_taken_as_done(tmp_path):
         return stages.reused
 
     assert [reused(port) for port in (1, 1, 2)] == [[], ["R6-SFT"], []]
+
+
+def test_a_stage_is_not_reused_once_a_file_that_its_world_read_has_changed(tmp_path):
+    (prices := tmp_path / "prices.csv").write_text("1")
+    engine = EngineSettings(world=f"{tmp_path}/world.py:Shop")
+
+    def work(table):
+        (folder := Path(table["out"])).mkdir(parents=True)
+        read = Input(path=str(prices), aspect="content", state=file_digest(prices))
+        Ledger(folder, engine).add(Footprint(start=str(tmp_path), home=str(tmp_path), inputs=[read]))
+        return 0
+
+    for _ in range(2):
+        Stages(tmp_path, engine).run("episodes", "dev", {}, work)
+    prices.write_text("2")
+    with pytest.raises(BadInput, match=r"prices\.csv, which the world reads, changed"):
+        Stages(tmp_path, engine).run("episodes", "dev", {}, work)

@@ -42,7 +42,9 @@ def test_imported_swe_logs_are_not_exported_as_empty_patches(tmp_path, refusal):
     assert "holds no patches" in " ".join(refusal("export", tmp_path / "run", "--out", tmp_path / "out").split())
 
 
-async def test_an_export_replaces_only_its_own_unchanged_files(tmp_path):
+async def test_an_export_replaces_only_its_own_unchanged_files(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("CANOPY_CURATOR_CACHE", str(tmp_path_factory.mktemp("cache")))
+
     async def export(text):
         async def write(runs, folder, name, progress):
             for number in (1, 2):
@@ -60,4 +62,4 @@ async def test_an_export_replaces_only_its_own_unchanged_files(tmp_path):
     second.write_text("edited")
     with pytest.raises(BadInput, match="has been changed"):
         await export("c")
-    assert [path.read_text() for path in sorted(tmp_path.glob("dev-*"))] == ["b", "edited"]
+    assert [path.read_text() for path in sorted(tmp_path.iterdir())] == ["b", "edited"]

@@ -14,6 +14,7 @@ from replay.files import bundled
 from replay.records import Repair
 
 TASKS = {"train.tasks": "notes-06_1,notes-08_1,alarms-12_1,alarms-12_2", "train.min_difficulty": 0}
+TASKS |= {"include_held_out": True}  # alarms-12 is a validation scenario.
 SMALL = TASKS | {"train.tasks_per_step": 4, "train.group_size": 2, "train.steps": 1, "guide.branches": 3}
 
 
@@ -26,7 +27,7 @@ async def test_the_actor_learns_from_hinted_branches_without_the_hint_or_the_pre
     batches, learn = [], Learner.learn
     monkeypatch.setattr(Learner, "learn", lambda self, own, step: batches.append(own) or learn(self, own, step))
     (line,) = await train_actor(job("guided", tmp_path / "a", **SMALL), OwnCurator(ScriptedTeacher(0)))
-    (plain,) = await train_actor(job("starved", tmp_path / "b", **{k: v for k, v in SMALL.items() if "train" in k}))
+    (plain,) = await train_actor(job("starved", tmp_path / "b", **{k: v for k, v in SMALL.items() if "guide" not in k}))
     guided, unguided = batches
 
     assert guided[:8] == unguided and line["reward"] == plain["reward"] and "guided_failures" not in plain

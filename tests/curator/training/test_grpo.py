@@ -5,7 +5,8 @@ from safetensors.torch import load_file
 from curator.curators.from_settings import find_curator
 from curator.curators.provenance import read_provenance
 from curator.jobs.curators import train_by_grpo
-from replay.errors import BadInput
+from replay.branching.scheduling import CheckTally
+from replay.errors import BadInput, CheckFault, Fatal
 from replay.files import bundled
 from replay.settings.layers import Layers
 
@@ -61,3 +62,11 @@ async def test_the_reference_is_the_parent_and_a_resumed_run_equals_an_unbroken_
 async def test_the_labels_actor_cannot_be_changed(job, labels, tmp_path):
     with pytest.raises(BadInput, match=r"actor\.temperature was 0\.6"):
         await train_by_grpo(job("grpo", tmp_path, labels=str(labels), **{"actor.temperature": 1}))
+
+
+async def test_training_stops_before_an_update_if_the_check_often_raises(train, tmp_path, monkeypatch):
+    add = CheckTally.add
+    monkeypatch.setattr(CheckTally, "add", lambda tally, _: add(tally, CheckFault("NameError: totl")))
+    with pytest.raises(Fatal, match=r"more than 5%.*totl"):
+        await train("r6-sft", steps=1, failures_per_step=1)
+    assert not (tmp_path / "out/checkpoint.pt").exists()

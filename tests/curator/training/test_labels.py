@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import partial
 
 import pytest
 from datasets import load_dataset
@@ -19,6 +20,12 @@ from replay.records import Pair
 from replay.store.run import read_run
 
 CONFIG = "configs/starter/label.toml"
+
+
+@pytest.fixture
+def any_job(job):
+    """Some of these tasks are the starter kit's validation tasks."""
+    return partial(job, include_held_out=True)
 
 
 def test_examples_helped_twice_and_their_rivals_did_not(labels, tmp_path):
@@ -46,7 +53,7 @@ def test_examples_helped_twice_and_their_rivals_did_not(labels, tmp_path):
         ) == len(records)
 
 
-async def test_a_teacher_behind_a_server_is_asked_once_for_each_candidate(job, tmp_path):
+async def test_a_teacher_behind_a_server_is_asked_once_for_each_candidate(any_job, tmp_path):
     requests, down = [], True
 
     def teach(request):
@@ -57,7 +64,7 @@ async def test_a_teacher_behind_a_server_is_asked_once_for_each_candidate(job, t
 
     with serve_chat(teach) as url:
         teacher = {"teacher.name": "big", "teacher.url": url, "teacher.retry_seconds": 0}
-        made = job("label", tmp_path, tasks="alarms-12_1", episodes=2, candidates=2, **teacher)
+        made = any_job("label", tmp_path, tasks="alarms-12_1", episodes=2, candidates=2, **teacher)
         manifest, faults = await label_failures(made)
         assert (manifest.failures, manifest.candidates, len(faults)) == (2, 3, 1) and "HTTP 500" in faults[0]
         down = False
@@ -73,13 +80,13 @@ async def test_a_teacher_behind_a_server_is_asked_once_for_each_candidate(job, t
         find_labels(str(tmp_path)).examples()
 
 
-async def test_finished_labels_are_added_to_and_never_shrink(labels, job, tmp_path):
+async def test_finished_labels_are_added_to_and_never_shrink(labels, any_job, tmp_path):
     folder = shutil.copytree(labels, tmp_path / "labels")
     before, examples = find_labels(str(labels)).manifests[labels], (labels / "sft.jsonl").read_bytes()
     fewer = {"tasks": before.tasks[0], "episodes": 1, "candidates": 3}
-    assert (await label_failures(job("label", folder, **fewer)))[0] == before
+    assert (await label_failures(any_job("label", folder, **fewer)))[0] == before
     with pytest.raises(BadInput, match=f"has {before.examples} examples .* would leave 0 and 0"):
-        await label_failures(job("label", folder, **fewer, meaningful=2.0))
+        await label_failures(any_job("label", folder, **fewer, meaningful=2.0))
     assert (folder / "sft.jsonl").read_bytes() == examples
 
 
@@ -91,40 +98,40 @@ def test_show_and_report_read_the_utilities(labels, invoke):
     assert any("from labelling" in note for note in reported["notes"])
 
 
-async def test_a_limit_and_a_budget_stop_labelling_and_it_goes_on_to_the_same_labels(labels, job, tmp_path, invoke):
+async def test_a_limit_and_a_budget_stop_labelling_and_it_goes_on_to_the_same_labels(labels, any_job, tmp_path, invoke):
     whole = find_labels(str(labels)).manifests[labels]
     same = {"tasks": ",".join(whole.tasks), "episodes": 4, "candidates": 3}
-    first, _ = await label_failures(job("label", tmp_path, **same, limit=2))
+    first, _ = await label_failures(any_job("label", tmp_path, **same, limit=2))
     with read_run(tmp_path) as run:
         assert first.failures == 2 < whole.failures and len(run.trajectories) < 12
         played = len(run.branches)
 
-    flags = [f"--set={key}={value}" for key, value in same.items()]
+    flags = [f"--set={key}={value}" for key, value in same.items()] + ["--set=include_held_out=true"]
     guess = json.loads(invoke("label", bundled(CONFIG), "--out", tmp_path, *flags, "--dry-run", "--json").stdout)
     assert guess["count"] > 0 and set(guess["estimate"]) == {"actor"}
     with pytest.raises(Spent):
-        await label_failures(job("label", tmp_path, **same, token_budget=1))
+        await label_failures(any_job("label", tmp_path, **same, token_budget=1))
     assert find_labels(str(tmp_path)).manifests[tmp_path].examples >= first.examples
 
-    last, _ = await label_failures(job("label", tmp_path, **same))
+    last, _ = await label_failures(any_job("label", tmp_path, **same))
     assert (last.failures, last.examples, last.pairs) == (whole.failures, whole.examples, whole.pairs)
     with read_run(tmp_path) as run:
         written = sum(step.tokens for branch in [*run.branches][played:] for step in branch.steps)
     assert written / 3 < guess["tokens"] < written * 3
 
 
-async def test_a_limit_drops_no_earlier_failure_and_labels_without_base_prove_nothing(job, tmp_path):
+async def test_a_limit_drops_no_earlier_failure_and_labels_without_base_prove_nothing(any_job, tmp_path):
     same = {"episodes": 4, "candidates": 1, "baseline": "failure"}
-    first, _ = await label_failures(job("label", tmp_path, tasks="notes-06_1,songs-10_3", **same))
+    first, _ = await label_failures(any_job("label", tmp_path, tasks="notes-06_1,songs-10_3", **same))
     examples = find_labels(str(tmp_path)).examples()
-    more, _ = await label_failures(job("label", tmp_path, tasks="alarms-12_1", limit=first.failures + 1, **same))
+    more, _ = await label_failures(any_job("label", tmp_path, tasks="alarms-12_1", limit=first.failures + 1, **same))
     assert more.failures == first.failures + 1 and examples
     assert all(example in find_labels(str(tmp_path)).examples() for example in examples)
     with read_run(tmp_path) as run:
         assert not [*(sieve := Sieve(run, [])).proven()] and sieve.left_out[NO_BASE]
 
 
-async def test_a_students_failed_repairs_join_the_pairs(labels, job, tmp_path):
+async def test_a_students_failed_repairs_join_the_pairs(labels, any_job, tmp_path):
     folder = shutil.copytree(labels, tmp_path / "labels")
     before, wrong = find_labels(str(labels)).manifests[labels], "Answer with nothing at all."
     with serve_chat(
@@ -132,9 +139,9 @@ async def test_a_students_failed_repairs_join_the_pairs(labels, job, tmp_path):
     ) as url:
         student = {"student.name": "pupil", "student.url": url, "student_candidates": 1}
         same = {"tasks": ",".join(before.tasks), "episodes": 4, "candidates": 3}
-        after, _ = await label_failures(job("label", folder, **same, **student))
+        after, _ = await label_failures(any_job("label", folder, **same, **student))
     assert wrong in {pair.rejected.repair_hint for pair in find_labels(str(folder)).preferences()}
-    assert (await label_failures(job("label", folder, **same)))[0] == after, "they stay without the student"
+    assert (await label_failures(any_job("label", folder, **same)))[0] == after, "they stay without the student"
 
 
 def test_a_training_folder_given_as_a_model_points_to_its_result(tmp_path):
