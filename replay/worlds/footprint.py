@@ -3,10 +3,9 @@
 Only playing shows this, so it cannot be part of an identity. A run or a training folder keeps it in footprint.jsonl.
 """
 
-import itertools
 import os
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -16,7 +15,7 @@ from replay.files import digest, expand, file_digest
 from replay.protocols import Action, Engine, Judgement, Outcome, Task, World
 from replay.records import Record, Step, Value, masked
 from replay.settings.engines import OWN_WORLD, EngineSettings
-from replay.store.jsonl import Log
+from replay.store.jsonl import read_records
 from replay.store.run import Run
 from replay.worlds.outside import ReachesOutside, is_collecting
 
@@ -81,18 +80,14 @@ def home_of(settings: EngineSettings) -> Path:
 
 
 class Ledger:
-    """The footprint of all the episodes in a folder. Its caller holds the folder's lock."""
+    """The footprint of all the episodes in a folder. Only the holder of the folder's lock may change it."""
 
     def __init__(self, folder: Path, settings: EngineSettings) -> None:
         self._folder, self._settings, self.reached = folder, settings, ""
         self._inputs: dict[str, dict[str, tuple[Input, Footprint]]] = {}
         self._written: set[str] = set()
-        if (folder / FILE).is_file():
-            numbers = itertools.count()
-            # Opening it to write drops a half-written last line.
-            with closing(Log(folder / FILE, Footprint, lambda _: next(numbers), writable=True)) as lines:
-                for line in lines:
-                    self._take(line)
+        for line in read_records(folder / FILE, Footprint) if (folder / FILE).is_file() else ():
+            self._take(line)
 
     def changed(self) -> list[str]:
         """The inputs that are no longer as the episodes read them."""
@@ -133,7 +128,9 @@ class Ledger:
         reached = "" if self.reached else footprint.reached
         if inputs or written or reached:
             self._take(line := footprint.model_copy(update={"inputs": inputs, "written": written, "reached": reached}))
-            with (self._folder / FILE).open("ab") as file:
+            with (self._folder / FILE).open("a+b") as file:
+                if (size := file.tell()) and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                    file.truncate(os.pread(file.fileno(), size, 0).rfind(b"\n") + 1)  # A crash cut the last line.
                 file.write(masked(line).model_dump_json().encode() + b"\n")
                 file.flush()
                 os.fsync(file.fileno())
@@ -191,6 +188,7 @@ class _LedgerEngine:
         return self.engine.answers(task_id)
 
     async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> World:
+        self.ledger.require_permission()
         return _LedgerWorld(await self.engine.open(task_id, prefix), self.ledger)
 
 

@@ -92,3 +92,15 @@ def save_guesser(folder):
     torch.manual_seed(0)
     shape = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_key_value_heads": 1}
     Qwen3ForCausalLM(Qwen3Config(vocab_size=len(tokenizer), num_hidden_layers=1, **shape)).save_pretrained(folder)
+
+
+def test_training_stops_before_it_learns_where_the_check_raises(tmp_path):
+    world = tmp_path / "shop.py"
+    world.write_text(
+        (ROOT / "examples/shop.py").read_text() + "\n\nclass Typo(Shop):\n    def check(self, reply):\n        slef\n"
+    )
+    (config := tmp_path / "actor.toml").write_text("[train]\nsteps = 2\ngroup_size = 2\ntasks_per_step = 2")
+    flags = ["--world", f"{world}:Typo", "--actor", "adapters/actor", "--max-turns", "1", "--out", tmp_path / "out"]
+    done = CliRunner().invoke(app, ["actor", "train", *map(str, [config, *flags]), "--set", "actor.max_tokens=4"])
+    assert done.exit_code == 1 and "4 of 4 episodes" in done.output and "NameError" in done.output
+    assert not list((tmp_path / "out").glob("checkpoint*"))

@@ -110,3 +110,17 @@ def test_every_value_of_a_task_and_of_a_class_in_a_script_counts(kind):
     assert one == same != other
     one, same, other = (source_hash("python:W", type("W", (), {"own": VALUES[kind](n)})) for n in (1, 1, 2))
     assert one == same != other
+
+
+def test_a_footprint_that_a_crash_cut_short_is_written_on(project):
+    project.write(check="return open(self.task).read()[:0] == 'x'", tasks=2)
+    for name in ("t0", "t1"):
+        (project.folder / name).write_text("")
+    with project.open() as run:
+        run.collect("t0")
+    with (project.run / "footprint.jsonl").open("a") as file:
+        file.write('{"format":1,"sta')
+    project.collect()
+    (project.folder / "t1").write_text("changed")
+    with pytest.raises(curator.BadInput, match="t1, which the world reads"):
+        project.collect()
