@@ -10,7 +10,8 @@ from curator.curators.chat_models import Model
 from curator.curators.from_settings import CuratorModel
 from curator.curators.plugins import OWN, OwnActor, OwnCurator
 from curator.curators.provenance import marked
-from curator.jobs.containment import as_recorded, tasks_for
+from curator.jobs.containment import tasks_for
+from curator.jobs.older_identities import as_recorded
 from curator.jobs.resolver import S, resolve, to_start
 from curator.jobs.worlds import STARTER, WORLDS, lasting, open_worlds
 from replay.actions.formats import format_facts

@@ -1,17 +1,12 @@
 """Decides whether an actor's code needs a sandbox, and refuses early if it has none."""
 
-from pathlib import Path
-
 from curator.curators.chat_models import Model
 from curator.curators.provenance import weights_digest
 from curator.jobs.worlds import find_tasks
 from replay.cluster.engine import ReadableTasks
-from replay.protocols import Facts
 from replay.settings.engines import AppWorldSettings, EngineSettings
-from replay.store.run import ActorEntry
 from replay.worlds.appworld.sandbox import for_starter_actor
 from replay.worlds.appworld.tasks import AppWorldTasks
-from replay.worlds.swe.tasks import SweTasks
 from replay.worlds.trust import require_given
 
 
@@ -29,11 +24,6 @@ def tasks_for(actor: object, engine: EngineSettings) -> tuple[ReadableTasks, Eng
     if isinstance(tasks, AppWorldTasks) and on_this_machine:
         tasks.require_sandbox()
     return tasks, engine
-
-
-def as_recorded(tasks: ReadableTasks, facts: Facts, recorded: ActorEntry, folder: Path) -> Facts:
-    """An actor's facts, in the form in which `folder` would have recorded them."""
-    return tasks.as_recorded(facts, recorded, folder) if isinstance(tasks, SweTasks) else facts
 
 
 def _is_starter(actor: object) -> bool:

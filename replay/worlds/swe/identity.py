@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -33,7 +33,7 @@ def testbed_digest(instances: Collection[Instance], settings: SweSettings) -> st
     """None for plain checkouts at fixed commits, where there is nothing to add. Files count by their content."""
     columns = _COMMON | _PLACES | _LABELS
     checkouts = {task.checkout for task in instances if task.checkout}
-    parts: dict[str, dict[str, object] | dict[str, str]] = {
+    parts: dict[str, Mapping[str, object]] = {
         "columns": {task.instance_id: task.model_dump(exclude=columns, exclude_defaults=True) for task in instances},
         "commits": {task.instance_id: _moving_commit(task) for task in instances},
         "images": _images([task for task in instances if not task.checkout], settings),

@@ -68,7 +68,7 @@ def test_predictions_are_what_swebench_reads(task_file, instances, applying, tmp
         )
         assert command("collect", "--tasks", moved / task_file.name, *flags)["trajectories"] == 2
     command("export", tmp_path / "run", "--out", tmp_path / "out")
-    (path,) = (tmp_path / "out").iterdir()
+    (path,) = (tmp_path / "out").glob("[!.]*")
     prediction, _ = get_predictions_from_file(str(path), "", "")
     assert (prediction["instance_id"], prediction["model_name_or_path"]) == (first.instance_id, "mine")
     assert prediction["model_patch"].partition("\n@@")[2] == first.patch.partition("\n@@")[2] != ""

@@ -6,8 +6,10 @@ import shutil
 
 import pytest
 
+from curator.jobs.older_identities import as_begun
 from replay.errors import BadInput
-from replay.store.run import ActorEntry
+from replay.records import FAILED, Message, Trajectory
+from replay.store.run import ActorEntry, write_run
 from replay.worlds.swe.trees import git
 from tests.replay.worlds.swe.archives import archive_of, commit
 
@@ -99,12 +101,17 @@ def test_a_run_without_the_digest_goes_on_until_a_file_changes(stated, swe_tasks
     tasks = stated(image="a.tar")
     older = {key: value for key, value in tasks.facts().items() if key != "engine.testbed"}
     entry = ActorEntry(identity="i", facts=older, settings={"engine": {"root": str(tmp_path / "t.jsonl")}})
-    (run := tmp_path / "run").mkdir()
-    (run / "trajectories.jsonl").write_text("{}")
+    with write_run(run := tmp_path / "run") as stored:
+        known = {"instruction": "", "messages": [Message(role="user", content="Go.")], "steps": [], "verdict": FAILED}
+        stored.trajectories.put(Trajectory(id="t", task_id="bug", actor="a", **known))
     assert tasks.as_recorded(tasks.facts(), entry, run) == older
+    (run / "training.json").write_text(json.dumps({"format": 1, "arguments": older}))
+    assert as_begun(tasks, tasks.facts(), run) == older
 
     elsewhere = swe_tasks(shutil.copy2(tmp_path / "t.jsonl", tmp_path / "other.jsonl"))
     assert elsewhere.as_recorded(elsewhere.facts(), entry, run) != older
-    os.utime(tmp_path / "a.tar", (0, (run / "trajectories.jsonl").stat().st_mtime + 1))
-    assert tasks.as_recorded(tasks.facts(), entry, run) != older
+    for moment, name in enumerate(["t.jsonl", "run/trajectories.jsonl", "a.tar"]):
+        os.utime(tmp_path / name, (moment, moment))
+    with write_run(run):
+        assert tasks.as_recorded(tasks.facts(), entry, run) != older
     assert "a.tar has changed since it was played" in caplog.text

@@ -1,0 +1,21 @@
+"""Facts in the form in which a folder has them. Format 1 has fewer of SWE tasks."""
+
+from pathlib import Path
+
+from curator.training.folder import FILE, Training
+from replay.cluster.engine import ReadableTasks
+from replay.protocols import Facts
+from replay.store.jsonl import read_record
+from replay.store.run import ActorEntry
+from replay.worlds.swe.tasks import SweTasks
+
+
+def as_recorded(tasks: ReadableTasks, facts: Facts, recorded: ActorEntry, folder: Path) -> Facts:
+    """For a run or a pool."""
+    return tasks.as_recorded(facts, recorded, folder) if isinstance(tasks, SweTasks) else facts
+
+
+def as_begun(tasks: ReadableTasks, facts: Facts, out: Path) -> Facts:
+    """For a training folder."""
+    begun = read_record(out / FILE, Training).arguments if (out / FILE).is_file() else {}
+    return as_recorded(tasks, facts, ActorEntry(identity="", facts=begun, settings={}), out) if begun else facts
