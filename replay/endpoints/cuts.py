@@ -23,6 +23,7 @@ _NO_LETTERS = re.compile(r"[\W_]+")
 _LETTERS_PER_TOKEN = 6
 """Prose has about 4, and code and data have fewer."""
 _MARKS_PER_REPLY = 8
+_SLACK = 8
 _FILLER = " and so on" * 20
 _HELLO = [Message(role="user", content="Hello.")]
 
@@ -52,7 +53,8 @@ class Reading:
         least = min(len(text.split()), _letters(text) // 4) // 2
         said = [strip_thinking(m.content) for m in messages if m.role == "assistant" and not m.tool_calls]
         said += [call.function.arguments for message in messages for call in message.tool_calls]
-        likely = _letters(text + "".join(said)) // _LETTERS_PER_TOKEN
+        whole = " ".join([text, *said])
+        likely = max(len(whole.split()), _letters(whole) // _LETTERS_PER_TOKEN)
         tokens, provider = int(usage.get("prompt_tokens") or 0), str(completion.get("provider", ""))
         return cls(tokens, cached, provider, least, likely, len(messages))
 
@@ -81,8 +83,8 @@ class CutWatch:
         grown = now.tokens + now.cached - last.tokens + _droppable(messages, last.length)
         too_few = grown < now.least - last.least - 1
         stuck = now.tokens in (last.tokens, self._ceiling) or _is_usual_context(now.tokens)
-        stuck |= now.tokens == peak.tokens and abs(now.likely - peak.likely) > 8
-        if not (too_few or stuck or grown < now.likely - last.likely - 32) or not await self._believed(now.tokens):
+        stuck |= now.tokens == peak.tokens and abs(now.likely - peak.likely) > _SLACK
+        if not (too_few or stuck or grown < now.likely - last.likely - _SLACK) or not await self._believed(now.tokens):
             return False
         if too_few:
             # A cache changes the count of a request that is sent again. A cut does not.
@@ -110,7 +112,10 @@ def _letters(text: str) -> int:
 
 
 def _longer(messages: Sequence[Message]) -> list[Message]:
-    return [*messages[:-1], messages[-1].model_copy(update={"content": messages[-1].content + _FILLER})]
+    """The oldest message grows. A server that drops old messages does not count that, and nor does a full one."""
+    oldest = next((n for n, message in enumerate(messages) if message.role != "system"), 0)
+    padded = messages[oldest].model_copy(update={"content": messages[oldest].content + _FILLER})
+    return [*messages[:oldest], padded, *messages[oldest + 1 :]]
 
 
 def _droppable(messages: Sequence[Message], earlier: int) -> int:
@@ -133,4 +138,4 @@ def _reasoning_bytes(reply: Message) -> int:
 
 
 def _is_usual_context(tokens: int) -> bool:
-    return tokens % 1000 == 0 or tokens % 1024 == 0 or any(abs(tokens - 2**power) <= 2 for power in range(11, 19))
+    return tokens % 1000 == 0 or tokens % 512 == 0 or any(abs(tokens - 2**power) <= 2 for power in range(11, 19))

@@ -64,7 +64,8 @@ class Log(Generic[R]):
             self._spans.put(self._key(record), (start, end))
             self._end, self._lines = end, self._lines + 1
         if self._writable:
-            os.ftruncate(self._file, self._end)
+            if os.fstat(self._file).st_size > self._end:  # Truncating would also refresh the file's time.
+                os.ftruncate(self._file, self._end)
             if self._end and os.pread(self._file, 1, self._end - 1) != b"\n":
                 self._append(b"\n")
 

@@ -115,7 +115,8 @@ def test_a_run_remembers_only_servers_that_answered(logs, server, tmp_path):
     command("repair", run, "--id", "Ana", *models(url))
     for flag in ("--curator-url", "--actor-url"):
         assert CliRunner().invoke(app, ["repair", str(run), flag, closed, *DEAD]).exit_code in (1, 3)
-        assert closed not in (run / "run.json").read_text()
+        with read_run(run) as stored:
+            assert closed not in stored.header.model_dump_json(include={"actors", "settings"})
     assert f"teacher at {url}, which the run remembers" in command("repair", run)
     with read_run(run) as stored:
         assert [row.status for row in stored.rows] == ["ok", "ok"]

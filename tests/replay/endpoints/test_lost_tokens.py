@@ -90,7 +90,7 @@ def dropping_messages(request):
         (lambda request: min(tokens(request), 150), 2, {}),
         (lambda request: min(tokens(request), 215), 4, {"page": ""}),
         (lambda request: min(tokens(request), 2048), 2, {"page": PAGE * 20}),
-        (dropping_messages, 5, {}),
+        (dropping_messages, 4, {}),
     ],
     ids=["at a limit", "with reasoning", "from the start", "short results", "in the last step", "whole messages"],
 )

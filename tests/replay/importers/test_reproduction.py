@@ -84,7 +84,7 @@ async def test_the_engine_that_was_given_last_is_the_runs(tmp_path, monkeypatch)
     def seed(number):
         return Layers.of({"engine": {"random_seed": number}})
 
-    for module in ("actor_setup", "stored_runs"):
+    for module in ("containment", "stored_runs"):
         monkeypatch.setattr(f"curator.jobs.{module}.find_tasks", tasks)
     chat = {"task_id": TASK, "model": "m", "messages": Played("Go.", ["f()"], ["1\n"]).messages()}
     import_paths([write_lines(tmp_path / "chat.jsonl", [chat])], tmp_path / "run")

@@ -1,0 +1,3 @@
+from replay.given import remember_given, was_given
+
+__all__ = ["remember_given", "was_given"]
