@@ -169,11 +169,11 @@ def compare(
 
 
 def report_training(
-    final: Path, lines: Sequence[Metrics], advice: str, as_json: bool, reused: Mapping[str, int] | None = None
+    final: Path, lines: Sequence[Metrics], advice: str, as_json: bool, reused: Mapping[str, int]
 ) -> None:
     lost = sum(line["quarantined"] for line in lines)
     if as_json:
-        print_json({"final": str(final), "steps": len(lines), "quarantined": lost, "reused": reused or {"steps": 0}})
+        print_json({"final": str(final), "steps": len(lines), "quarantined": lost, "reused": reused})
     else:
         say(f"The result is {final}. {advice}")
     if lost:

@@ -57,6 +57,7 @@ def print_scores(figures: Figures) -> None:
             say(f"The larger budget changes TGC by {_percent(gain['tgc'], gain['interval'])} points.")
         for command in own.get("export", ()):
             say(command)
+    _print_trained_on("It", figures)
     if figures["note"]:
         say(f"\n{figures['note']}", "dim")
 
@@ -78,6 +79,8 @@ def print_comparison(figures: Figures) -> None:
     out.print(table)
     say(f"A had {_doubts(figures['a'])}. B had {_doubts(figures['b'])}.")
     say(_VERDICTS[figures["better"]])
+    for side in "ab":
+        _print_trained_on(side.upper(), figures[side])
     for title, sign in (("more", 1), ("less", -1)):
         moved = [own for own in figures["changed"][::sign] if sign * (own["b"] - own["a"]) > 0]
         listed = ", ".join("{task_id} ({a} to {b})".format(**own) for own in moved[:_LISTED_TASKS])
@@ -86,6 +89,11 @@ def print_comparison(figures: Figures) -> None:
     say("Read the episodes with: " + " and ".join(f"curator show {shlex.quote(figures[side]['run'])}" for side in "ab"))
     if figures["note"]:
         say(f"\n{figures['note']}", "dim")
+
+
+def _print_trained_on(who: str, figures: Figures) -> None:
+    if seen := figures["trained_on"]:
+        say(f"{who} was trained on {len(seen)} of these scenarios, so its score says nothing of new tasks.", "yellow")
 
 
 def _doubts(figures: Figures) -> str:

@@ -99,7 +99,7 @@ def replay(
                 why = f"has no verdict ({trajectory.origin.interruption})"
             note(f"{trajectory.id} {why}, so its branches are kept but it gets no row.", "yellow")
         if as_json:
-            print_json(row.model_dump() | {"reused": reused_in(run)})
+            print_json(row.model_dump())
         else:
             print_repair(run, row)
     exit_if_quarantined([] if row.complete else [row.reason], "row")

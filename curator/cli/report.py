@@ -69,8 +69,10 @@ def report_on(
     """Print the run's tables and write its page. `usage` and `reused` are the command's own."""
     rows = rows_of(run)
     summary, findings = summarise(rows), Findings(rows, [run])
-    own: dict[str, object] = {"reused": reused or reused_in(run)}
-    own |= {} if usage is None else {"usage": usage_json(usage)}
+    own: dict[str, object] = {} if usage is None else {"usage": usage_json(usage)}
+    reused = reused or reused_in(run)
+    if own or any(reused.values()):  # Otherwise the result is just what `report` gives.
+        own["reused"] = reused
     print_summary(summary, list(run.header.notes.values()), "json" if as_json else "table", own, findings)
     return write_page(run, summary, findings)
 

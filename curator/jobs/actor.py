@@ -21,6 +21,7 @@ from curator.evaluation.repeats import count_repeats
 from curator.jobs.actor_setup import STARTER_NOTE, ActorSetup
 from curator.jobs.export import export_runs
 from curator.jobs.job import Job
+from curator.jobs.older_identities import as_begun
 from curator.jobs.resolver import RunSettings, curator_for, resolve
 from curator.repair.earlier import new_folder, numbered
 from curator.training.folder import reserve
@@ -87,7 +88,8 @@ async def train_actor(job: Job, curator: CuratorModel | OwnCurator | None = None
         from curator.training.actor import run_canopy
 
         scenarios = set(map(setup.tasks.scenario, tiers))
-        return await run_canopy(config, model, engine, tiers, scenarios, setup.facts, job.progress, curator)
+        facts = as_begun(setup.tasks, setup.facts, Path(config.out))
+        return await run_canopy(config, model, engine, tiers, scenarios, facts, job.progress, curator)
 
 
 async def examine_actor(job: Job, *, export: bool = False) -> tuple[Figures, list[Trajectory]]:

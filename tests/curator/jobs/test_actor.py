@@ -16,7 +16,13 @@ from replay.files import bundled
 from replay.settings.layers import Source
 
 TASKS = "notes-08_1,alarms-12_1"
-SMALL = {"train.tasks": TASKS, "train.group_size": 8, "train.steps": 3, "train.warmup_steps": 0}
+SMALL = {
+    "include_held_out": True,
+    "train.tasks": TASKS,
+    "train.group_size": 8,
+    "train.steps": 3,
+    "train.warmup_steps": 0,
+}
 
 
 async def test_a_short_real_run_raises_reward(job, metrics, tmp_path):
