@@ -46,7 +46,6 @@ class Server:
 @pytest.fixture
 def serve(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("CANOPY_CURATOR_CACHE", str(tmp_path / "cache"))
     with ExitStack() as stack:
 
         def start(**behaviour):
@@ -211,7 +210,7 @@ def test_a_local_server_and_a_mistyped_host_take_no_key_from_a_provider(provider
 def test_a_strangers_folder_sends_no_key(providers, collect, replay, tmp_path, monkeypatch, variable):
     monkeypatch.setenv(variable, KEY)
     collect(ONE, "--set", f"actor.api_key_env={variable}")
-    monkeypatch.setenv("CANOPY_CURATOR_CACHE", str(tmp_path / "another machine"))
+    monkeypatch.setattr("replay.given.cache_folder", lambda: tmp_path / "another machine")
     providers.requests.clear()
     replay()
     assert providers.keys(ONE) == {"none"}
