@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 from replay.errors import BadInput
+from replay.given import remember_given, was_given
 from replay.settings.engines import OWN_WORLD, EngineSettings
-from replay.store.given import remember_given, was_given
 
 _FLAGS = {"world": "--world ", "python": "--appworld-python "}
 
