@@ -73,19 +73,19 @@ def _openings(scenarios: list[str]) -> list[Trajectory]:
 
 
 async def simulate(worlds: int, scenarios: int, *, repeats: bool) -> dict[str, float]:
-    """The share of the worlds in which each thing happened."""
+    """The share of each kind of lesson that was kept."""
     alone = [await kept_lessons(world, scenarios, USELESS, repeats=repeats) for world in range(worlds)]
     mixed = [await kept_lessons(world, scenarios, [*USELESS, USEFUL], repeats=repeats) for world in range(worlds)]
     return {
-        "any useless kept": sum(map(bool, alone)) / worlds,
-        "any useless kept beside the useful": sum(bool(kept - {USEFUL}) for kept in mixed) / worlds,
-        "useful kept": sum(USEFUL in kept for kept in mixed) / worlds,
+        "useless": sum(map(len, alone)) / (worlds * len(USELESS)),
+        "useless beside the useful": sum(len(kept - {USEFUL}) for kept in mixed) / (worlds * len(USELESS)),
+        "useful": sum(USEFUL in kept for kept in mixed) / worlds,
     }
 
 
 async def main() -> None:
     figures = []
-    for scenarios, repeats in itertools.product((8, 24, 48), (True, False)):
+    for scenarios, repeats in itertools.product((8, 32), (True, False)):
         shares = await simulate(WORLDS, scenarios, repeats=repeats)
         figures.append({"scenarios": scenarios, "repeats": repeats, "worlds": WORLDS, **shares})
         print(figures[-1], flush=True)

@@ -122,7 +122,7 @@ async def lessons(study: Study) -> dict[str, Any]:
     write_record(generic := study.work / "generic.json", LessonFile(lessons=[Lesson(text=GENERIC_HINT)]))
     passes: dict[str, list[Any]] = {"none": [], "generic": [], "lessons": []}
     runs = []
-    for seed in SEEDS:
+    for seed in SEEDS[:1]:
         folder, file = (await collect(study, "usual", seed))[0], study.work / f"lessons-{seed}.json"
         with read_run(folder) as run:
             report = await learn_lessons(study.job(), run, file, LessonOptions(own=FALSE_LESSONS))

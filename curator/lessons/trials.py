@@ -22,10 +22,8 @@ from replay.progress import Progress
 from replay.records import Branch, Trajectory, Value, scenario_of
 
 CHOOSING = 0.25
-"""The most that p may be for a lesson to be chosen."""
-RISK = 0.05
-"""The most that the chance may be of keeping any useless lesson, however many are tried."""
-_FIRST_SHARE = 0.7
+CONFIRMING = 0.05
+"""The most that p may be in each round."""
 FEWEST_CHOOSING = 3
 FEWEST_CONFIRMING = 5
 """With n scenarios, p is at least 2 ** -n. So no lesson could be confirmed on fewer than five."""
@@ -90,26 +88,19 @@ class Trials:
     faults: dict[tuple[str, int, str | None], str] = field(default_factory=dict)
 
     async def decide(self, candidates: Sequence[Candidate]) -> list[Outcome]:
-        """The chosen lessons are confirmed in their order. Each that fails uses up a share of `RISK`.
-
-        Until a useless lesson is kept, no two of them are tested at the same level, and the levels add up to `RISK`.
-        """
+        """Each chosen lesson must add to those kept before it, on scenarios that had no say in choosing it."""
         outcomes = await self._choose(candidates)
         chosen = [place for place, outcome in enumerate(outcomes) if outcome.status == "not confirmed"]
         advance = self.progress.stage("Confirming", len(chosen))
         kept: list[Lesson] = []
-        level = RISK * _FIRST_SHARE
         for place in chosen:
             lesson = Lesson(text=outcomes[place].text, when=outcomes[place].when)
-            if 2 ** -reach(lesson, self.confirming) <= level:  # Otherwise no result could confirm it.
-                added = await self.gain(self.confirming, kept, [*kept, lesson])
-                status: Status = "not confirmed" if added else "not tried"
-                if added and added.chance <= level:
-                    status = "kept"
-                    kept.append(lesson)
-                else:
-                    level *= 1 - _FIRST_SHARE
-                outcomes[place] = outcomes[place].model_copy(update={"added": added, "status": status})
+            added = await self.gain(self.confirming, kept, [*kept, lesson])
+            status: Status = "not confirmed" if added else "not tried"
+            if added and added.chance <= CONFIRMING:
+                status = "kept"
+                kept.append(lesson)
+            outcomes[place] = outcomes[place].model_copy(update={"added": added, "status": status})
             advance(1)
         return outcomes
 

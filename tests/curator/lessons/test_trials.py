@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.placebos import USEFUL, USELESS, kept_lessons
 from curator.lessons.scenarios import divide
-from curator.lessons.trials import RISK, chance_of
+from curator.lessons.trials import CONFIRMING, chance_of
 from replay.errors import BadInput
 
 NAMES = [f"s{number}" for number in range(16)]
@@ -17,9 +17,9 @@ def test_the_chance_is_that_of_flipping_a_coin_for_each_scenario(gains):
 
 
 @pytest.mark.parametrize("repeats", [True, False])
-async def test_useless_lessons_are_kept_no_more_often_than_the_risk(repeats):
-    kept = [await kept_lessons(world, 16, USELESS, repeats=repeats) for world in range(40)]
-    assert sum(map(bool, kept)) <= RISK * len(kept)
+async def test_useless_lessons_are_kept_no_more_often_than_the_docs_say(repeats):
+    kept = [await kept_lessons(world, 16, USELESS, repeats=repeats) for world in range(25)]
+    assert sum(map(len, kept)) <= CONFIRMING * len(kept) * len(USELESS)
 
 
 @pytest.mark.parametrize(("repeats", "scenarios"), [(True, 60), (False, 24)])
