@@ -68,7 +68,8 @@ def test_a_run_that_is_stopped_in_every_way_gives_the_same_rows(
         # A test run that was started in the background ignores Ctrl-C, and its children would too.
         heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
         with actor_up_to((share + 0.2) * whole, branches, tasks) as url:
-            driver = start(curator, temporary, "repair", run, *flags, "--actor-url", url, preexec_fn=heed)
+            moved = ["--actor-url", url, "--set", f"actor.moved_from={solver_url}"]
+            driver = start(curator, temporary, "repair", run, *flags, *moved, preexec_fn=heed)
             wait_until(lambda share=share: branches.stat().st_size > share * whole, driver)
             driver.send_signal(signal.SIGSTOP)
             assert workers_under(temporary)
