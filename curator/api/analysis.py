@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from curator.evaluation import summary
 from curator.evaluation.metrics import row_utility
-from curator.evaluation.repeats import rows_of
+from curator.repair.repeats import rows_of
 from curator.report.answers import counted, describe_row
 from curator.report.findings import Findings
 from curator.report.frame import to_frame

@@ -13,8 +13,8 @@ from curator.campaign import manifest
 from curator.campaign.campaign import Campaign
 from curator.campaign.recipe import ARMS, GRPO, OWN, SUPERVISED
 from curator.curators.provenance import Provenance, read_provenance
-from curator.evaluation.repeats import rows_of
 from curator.evaluation.summary import Summary, summarise
+from curator.repair.repeats import rows_of
 from curator.report.tables import to_markdown
 from curator.training.model_card import write_card
 from replay.errors import BadInput

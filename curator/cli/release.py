@@ -16,8 +16,8 @@ from curator.cli.report import print_summary
 from curator.cli.terminal import note, plain, print_json, progress_bars, say
 from curator.cli.terminal import out as console
 from curator.curators import provenance
-from curator.evaluation.repeats import rows_of
 from curator.evaluation.summary import summarise
+from curator.repair.repeats import rows_of
 from replay.errors import BadInput, Fatal
 from replay.files import bundled
 from replay.settings.layers import Layers

@@ -14,9 +14,9 @@ from typer import Argument, Option
 from curator.cli.options import Json
 from curator.cli.terminal import note, out, plain, print_json, say
 from curator.cli.views import print_quarantined, usage_json
-from curator.evaluation.repeats import rows_of
 from curator.evaluation.summary import Summary, summarise
 from curator.repair.earlier import reused_in
+from curator.repair.repeats import rows_of
 from curator.report.answers import TERMS, counted
 from curator.report.findings import Findings
 from curator.report.kinds import Kind

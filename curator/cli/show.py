@@ -11,7 +11,7 @@ from curator.cli.options import Json, RunFolder
 from curator.cli.terminal import out, plain, print_json, say
 from curator.cli.views import outcome_text, print_quarantined, print_trajectory
 from curator.evaluation.metrics import row_utility
-from curator.evaluation.repeats import rows_of
+from curator.repair.repeats import rows_of
 from curator.report.answers import describe_row
 from curator.report.findings import Findings
 from replay.store.run import Run, read_run

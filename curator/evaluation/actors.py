@@ -15,7 +15,7 @@ from actor_rl.goal_completion import SCORES, Passes, tally_scenarios
 from actor_rl.recipe import CanopyConfig
 from curator.evaluation.intervals import Estimate, draw_scenarios
 from curator.evaluation.metrics import Metric
-from curator.evaluation.repeats import count_repeats
+from curator.repair.repeats import count_repeats
 from replay.branching.utility import exceeds
 from replay.errors import Fatal
 from replay.protocols import TaskSet

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from curator.evaluation.intervals import Estimate, Interval, draw_scenarios
 from curator.evaluation.metrics import ALL_METRICS, Array, counts, further_ks, repair_at, tally
-from curator.evaluation.repeats import count_hint_samples, distinct_rows
+from curator.repair.repeats import count_hint_samples, distinct_rows
 from replay.records import Record, Row, scenario_of
 
 Figures = dict[str, int | float | None]

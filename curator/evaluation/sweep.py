@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from curator.evaluation.repeats import episode_digest
+from curator.repair.repeats import episode_digest
 from replay.branching.replayer import Replayer
 from replay.branching.scheduling import for_each, together
 from replay.progress import Progress

@@ -17,13 +17,13 @@ from curator.evaluation.actors import (
     plan_training,
     tgc_difference,
 )
-from curator.evaluation.repeats import count_repeats
 from curator.jobs.actor_setup import STARTER_NOTE, ActorSetup
 from curator.jobs.export import export_runs
 from curator.jobs.job import Job
 from curator.jobs.older_identities import as_begun
 from curator.jobs.resolver import RunSettings, curator_for, resolve
 from curator.repair.earlier import new_folder, numbered
+from curator.repair.repeats import count_repeats
 from curator.training.folder import reserve
 from curator.training.recipes import ActorConfig
 from replay.branching.replayer import refuse_test_hints

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from curator.curators.protocol import Curator
-from curator.evaluation.repeats import pair_digests
 from curator.repair.leaks import leaks_answer
+from curator.repair.repeats import pair_digests
 from curator.repair.search import choose, screening_seeds
 from replay.branching.replayer import Replayer
 from replay.branching.scheduling import CircuitBreaker, for_each, together

@@ -8,7 +8,7 @@ from typing import Literal
 
 from curator.evaluation.intervals import Interval, mean_interval
 from curator.evaluation.metrics import Metric, is_repaired, passes_unaided, row_utility
-from curator.evaluation.repeats import distinct_rows, is_one_sample
+from curator.repair.repeats import distinct_rows, is_one_sample
 from curator.report.costs import SystemCost
 from curator.report.failures import Failure
 from replay.branching.utility import exceeds

@@ -9,7 +9,7 @@ import numpy as np
 import scipy  # Its submodules load on first use.
 
 from curator.evaluation.metrics import row_utility
-from curator.evaluation.repeats import distinct_rows
+from curator.repair.repeats import distinct_rows
 from curator.report.clues import Clues, Words, commonest, find_clues
 from curator.report.failures import Failure
 from curator.report.likeness import NO_GROUP, extend_groups, own_groups, tf_idf, unit_rows

@@ -12,8 +12,8 @@ import jinja2
 from markupsafe import Markup
 
 from curator.evaluation.metrics import METRICS
-from curator.evaluation.repeats import rows_of
 from curator.evaluation.summary import Summary, summarise
+from curator.repair.repeats import rows_of
 from curator.report.answers import FEWEST_FAILURES, TERMS, counted
 from curator.report.budgets import MEASURES
 from curator.report.costs import count_costs
