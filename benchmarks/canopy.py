@@ -14,14 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from actor_rl.trainer.curves import draw_curves
+from curator.commands.actor import examine_actor, train_actor
 from curator.evaluation.actors import passes_of, tgc_difference
-from curator.jobs.actor import examine_actor, train_actor
-from curator.jobs.actor_setup import ActorSetup
-from curator.jobs.job import Job
-from curator.jobs.resolver import resolve
-from curator.training.recipes import ActorConfig
-from replay.progress import Progress
-from replay.settings.layers import Layers
+from curator.plan.choices import Choices
+from curator.plan.configs import plan_canopy, plan_exam
+from curator.session.actor_setup import ActorSetup
+from curator.session.session import Session
 from replay.settings.loader import merge, read_toml
 
 CONFIG = "configs/starter/actor.toml"
@@ -57,13 +55,12 @@ async def study(folder: Path, seed: int) -> dict[str, Any]:
     """By arm, its metrics, its Dev figures and its Dev episodes."""
     recipe = merge(read_toml(Path(CONFIG)), {"seed": seed, "engine": {"memo": str(folder / f"memo-{seed}.sqlite")}})
     full, arms = folder / f"full-{seed}", {}
-    async with ActorSetup(resolve(ActorConfig, Layers.of(recipe))).engine() as engine:
+    async with ActorSetup(plan_canopy(Choices.of(recipe))).engine() as engine:
 
         async def examine(name: str, actor: str | Path, lines: list[Any], *, enlarged: bool = False) -> None:
-            table = merge(recipe, {"out": str(full), "actor": {"name": str(actor)}}) | (
-                {} if enlarged else {"eval": {}}
-            )
-            figures, played = await examine_actor(Job(Layers.of(table, CONFIG), Progress(), engine))
+            table = recipe | {"out": str(full)} | ({} if enlarged else {"eval": {}})
+            chosen = Choices.of(table, CONFIG) + Choices.of_call(None, {"actor.name": str(actor)}, None)
+            figures, played = await examine_actor(plan_exam(chosen), Session(engine=engine))
             arms[name] = {"lines": lines, "figures": figures, "played": played[: figures["tasks"] * figures["k"]]}
             print(f"seed {seed}, {name}: Dev TGC {figures['tgc']:.1%}", file=sys.stderr)
 
@@ -74,7 +71,9 @@ async def study(folder: Path, seed: int) -> dict[str, Any]:
         for name, change in ABLATIONS.items():
             out = folder / f"{name}-{seed}".replace(",", "").replace(" ", "-")
             table = merge(recipe, {"out": str(out), "train": {"steps": SHORT, **change}})
-            await examine(name, out / "final", await train_actor(Job(Layers.of(table, CONFIG), Progress(), engine)))
+            await examine(
+                name, out / "final", await train_actor(plan_canopy(Choices.of(table, CONFIG)), Session(engine=engine))
+            )
     return arms
 
 
@@ -90,7 +89,7 @@ def mean_curve(runs: list[list[dict[str, Any]]]) -> list[dict[str, float]]:
 
 
 def write_results(out: Path, minutes: dict[int, float], studies: dict[int, dict[str, Any]]) -> dict[str, Any]:
-    tasks = ActorSetup(resolve(ActorConfig, Layers.of(read_toml(Path(CONFIG))))).tasks
+    tasks = ActorSetup(plan_canopy(Choices.of(read_toml(Path(CONFIG))))).tasks
 
     def passes(arm: str, seeds: Any = studies) -> Any:
         return passes_of(trajectory for seed in seeds for trajectory in studies[seed][arm]["played"])

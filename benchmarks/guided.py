@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 
 from actor_rl.trainer.metrics_log import Metrics
 from benchmarks.study import SEEDS, Study, arguments, open_study, read_results, tgc, write_results
-from curator.jobs.actor import train_actor
-from curator.jobs.resolver import STARTER_ACTOR
+from curator.commands.actor import train_actor
+from curator.plan.configs import plan_canopy
+from curator.plan.resolver import STARTER_ACTOR
 from curator.training.recipes import ActorConfig
 from replay.files import digest
 
@@ -63,7 +64,7 @@ async def train(study: Study, arm: str, seed: int, tuning: Tuning) -> tuple[Path
     out = study.work / digest(settings.model_dump(mode="json", include={"seed", "train", "guide"}))[:8]
     steps = settings.train.steps
     kept = {"train.keep_steps": [steps // 2], "train.checkpoint_steps": steps}
-    return out, await train_actor(study.job(config, out=str(out), **changes | kept))
+    return out, await train_actor(plan_canopy(study.choices(config, out=str(out), **changes | kept)), study.session)
 
 
 async def tune(study: Study) -> None:

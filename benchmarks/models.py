@@ -17,13 +17,13 @@ from benchmarks.figures import Figure, conclude
 from benchmarks.rig import fenced
 from curator.curators.from_settings import find_curator
 from curator.curators.prompt_tokens import PromptTokenizer
+from curator.curators.protocol import APPWORLD_PROMPTS
 from curator.curators.selector import LocalSelector, StepOptions, score_options
 from curator.starter.program import solution
 from curator.starter.tasks import StarterTask, starter_tasks
 from replay.actions.conversation import exchange, opening, with_hint
 from replay.protocols import Request, Task
 from replay.records import Message, Step, Trajectory
-from replay.settings.layers import Layers
 from replay.settings.prompts import Prompt
 from replay.settings.schema import ActorSettings
 
@@ -110,7 +110,9 @@ def measure(rounds: int) -> dict[str, list[tuple[float, float]]]:
     actor, tokenizer = load_model(find_weights("adapters/actor"), SETTINGS)
     torch.manual_seed(0)
     actors = {"sampler": actor, "sampler_random_weights": AutoModelForCausalLM.from_config(actor.config).eval()}
-    curator = find_curator(Layers.of({"name": "adapters/step2_supervision/selector_sft", "device": "cpu"}), "selector")
+    curator = find_curator(
+        {"name": "adapters/step2_supervision/selector_sft", "device": "cpu"}, APPWORLD_PROMPTS, "selector"
+    )
     (selector, _), reader = (
         load(curator.weights["selector"], curator.settings) for load in (load_model, PromptTokenizer)
     )

@@ -15,17 +15,18 @@ from benchmarks.study import arguments, write_results
 from curator.campaign.campaign import Campaign, open_campaign
 from curator.campaign.recipe import DECLINING, OWN, RECOMMENDED
 from curator.campaign.release import release
+from curator.commands.evaluation import evaluate_systems
+from curator.commands.label import label_failures
 from curator.curators.provenance import read_provenance
 from curator.evaluation.summary import summarise
-from curator.jobs.curators import label_failures
-from curator.jobs.evaluation import evaluate_systems
-from curator.jobs.job import Job
+from curator.plan.choices import Choices
+from curator.plan.configs import plan_evaluation, plan_labelling
 from curator.report.findings import Findings
+from curator.session.session import Session
 from curator.training.label_files import find_labels
 from replay.progress import Progress
 from replay.records import Row
-from replay.settings.layers import Layers, Source
-from replay.settings.loader import Table, nest, read_toml
+from replay.settings.loader import Table
 from replay.store.jsonl import read_records, write_records
 from replay.store.run import read_run
 
@@ -42,9 +43,9 @@ ABLATIONS: dict[str, Table] = {
 }
 
 
-def settings(config: str, work: Path, changes: Table) -> Layers:
+def settings(config: str, work: Path, changes: Table) -> Choices:
     own = {"out": str(work), "engine.memo": str(work.parent / "memo.sqlite")} | changes
-    return Layers.of(read_toml(Path(f"configs/starter/{config}.toml")), config).add(Source.SET, nest(own))
+    return Choices.of_call(Path(f"configs/starter/{config}.toml"), {}, own)
 
 
 @contextmanager
@@ -85,7 +86,7 @@ def abstain(work: Path, pool: Path, threshold: float | None) -> None:
     table = {"out": str(out), "pool": str(pool), "seeds": FRESH_SEEDS, "systems": systems, "concurrency": 256}
     table |= {"controls": {"system": RECOMMENDED, "kinds": ["generic hint"]}}
     table |= {"engine": {"memo": str(work.parent / "memo.sqlite")}}
-    asyncio.run(evaluate_systems(Job(Layers.of(table), Progress())))
+    asyncio.run(evaluate_systems(plan_evaluation(Choices.of(table)), Session()))
     with read_run(out) as run:
         write_records(RESULTS / "fresh-seeds.jsonl", sorted(run.rows, key=lambda row: (row.system, row.trajectory_id)))
 
@@ -93,7 +94,9 @@ def abstain(work: Path, pool: Path, threshold: float | None) -> None:
 def label(work: Path, name: str, changes: Table) -> dict[str, Any]:
     """Every way labels the same failures."""
     out = work / f"labels-{name}"
-    manifest, _ = asyncio.run(label_failures(Job(settings("label", work, {"out": str(out)} | changes), Progress())))
+    manifest, _ = asyncio.run(
+        label_failures(plan_labelling(settings("label", work, {"out": str(out)} | changes)), Session())
+    )
     with read_run(out) as run:
         steps = [step for branch in run.branches for step in branch.steps]
         played = [step for trajectory in run.trajectories for step in trajectory.steps]

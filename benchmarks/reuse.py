@@ -9,20 +9,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.study import SEEDS, Study, arguments, open_study, read_results, tgc, write_results
-from curator.curators.from_settings import find_curator
+from curator.commands.lessons import LessonOptions, learn_lessons
+from curator.commands.proven import distil_actor
+from curator.commands.repair import repair_failures
+from curator.commands.repairer import RepairOrder
 from curator.evaluation.controls import GENERIC_HINT
-from curator.jobs.actor_setup import setup_for
-from curator.jobs.lessons import LessonOptions, learn_lessons
-from curator.jobs.repairer import Repairer
-from curator.jobs.resolver import STARTER_ACTOR, RunSettings
-from curator.jobs.reuse import distil_actor
+from curator.plan.resolver import STARTER_ACTOR
+from curator.plan.runs import RunPlan, plan_collection
 from curator.repair.proven import Admission
-from curator.repair.rows import failed_ids
+from curator.session.actor_setup import ActorSetup
 from curator.training.datasets import Origin
 from replay.branching.lessons import Lesson, LessonFile
 from replay.branching.utility import SEEDS as REPLAY_SEEDS
 from replay.progress import Progress
-from replay.settings.layers import Layers
 from replay.store.jsonl import write_record
 from replay.store.run import Run, read_run, write_run
 
@@ -61,18 +60,17 @@ async def collect(study: Study, name: str, seed: int, tokens: int = 0) -> tuple[
     """A repaired run of `fit`; or with `tokens`, as many rounds of unaided episodes as it takes to write that many."""
     folder, plan = study.work / f"{name}-{'passes' if tokens else 'repairs'}-{seed}", COLLECTIONS[name]
     tasks = [task for task in study.tasks.select("fit") if study.tasks.difficulty(task) >= plan.min_difficulty]
-    setup, _ = setup_for(folder, RunSettings, study.job(seed=seed, **{"actor.batch_size": 256}).chosen)
+    chosen = study.choices(seed=seed, curator={"name": CURATOR, "batch_size": 256}, **{"actor.batch_size": 256})
+    setup = ActorSetup(plan_collection(folder, chosen))
     with write_run(folder) as run:
         setup.bind(run)
-        async with setup.replayer(run, study.engine) as replayer:
+        async with study.session.replayer(setup, run) as replayer:
             for episodes in itertools.count(plan.episodes):
                 await replayer.collect(tasks, episodes, Progress())
                 if written(run) >= tokens:
                     break
-            if not tokens:
-                model = find_curator(Layers.of({"name": CURATOR, "batch_size": 256}))
-                (repairer := Repairer.choose(run, model, plan.seeds)).bind(run)
-                await repairer.repair(replayer, failed_ids(run, setup.name), Progress())
+        if not tokens:
+            await repair_failures(RunPlan(run, chosen), study.session, RepairOrder())
         return folder, written(run)
 
 
@@ -83,7 +81,8 @@ async def arms(study: Study, name: str, seed: int) -> dict[Origin, tuple[Path, i
 
 async def distil(study: Study, run: Path, origin: Origin, seed: int, recipe: dict[str, float]) -> tuple[Path, int]:
     out = study.work / f"actor-{run.name}-{'-'.join(map(str, recipe.values()))}"
-    count, _, _ = await distil_actor(study.job(out=str(out), seed=seed, distil=recipe), [run], Admission(), origin)
+    chosen = study.choices(out=str(out), seed=seed, distil=recipe)
+    count = (await distil_actor(chosen, study.session, [run], Admission(), origin)).conversations
     return out / "final", count
 
 
@@ -125,7 +124,9 @@ async def lessons(study: Study) -> dict[str, Any]:
     for seed in SEEDS[:1]:
         folder, file = (await collect(study, "usual", seed))[0], study.work / f"lessons-{seed}.json"
         with read_run(folder) as run:
-            report = await learn_lessons(study.job(), run, file, LessonOptions(own=FALSE_LESSONS))
+            report = await learn_lessons(
+                RunPlan(run, study.choices()), study.session, file, LessonOptions(own=FALSE_LESSONS)
+            )
         for arm, given in (("none", ""), ("generic", generic), ("lessons", file)):
             passes[arm].append(await study.passes(STARTER_ACTOR, "dev", seed=seed, lessons=given))
         tried = [own.model_dump() | {"planted": not own.hints} for own in report.lessons]

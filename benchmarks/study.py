@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from actor_rl.goal_completion import Passes
+from curator.commands.actor import examine_actor
 from curator.evaluation.actors import compare_passes, passes_of
-from curator.jobs.actor import examine_actor
-from curator.jobs.actor_setup import ActorSetup
-from curator.jobs.job import Job
-from curator.jobs.resolver import resolve
-from replay.progress import Progress
+from curator.plan.choices import Choices
+from curator.plan.configs import plan_exam
+from curator.plan.resolver import plan_play
+from curator.session.actor_setup import ActorSetup
+from curator.session.session import Session
 from replay.protocols import Engine, TaskSet
-from replay.settings.layers import Layers, Source
-from replay.settings.loader import Table, nest, read_toml
-from replay.settings.schema import PlaySettings
+from replay.settings.loader import Table, read_toml
 
 SEEDS = (42, 43, 44)
 
@@ -30,17 +29,20 @@ class Study:
     engine: Engine
     tasks: TaskSet
 
-    def job(self, config: str = "", /, **dotted: object) -> Job:
+    def choices(self, config: str = "", /, **dotted: object) -> Choices:
         """`config` is the name of a file in configs/starter."""
-        file = Layers.of(read_toml(Path(f"configs/starter/{config}.toml")), config) if config else Layers()
-        return Job(file.add(Source.FLAG, self.shared).add(Source.SET, nest(dotted)), Progress(), self.engine)
+        return Choices.of_call(Path(f"configs/starter/{config}.toml") if config else None, self.shared, dotted)
+
+    @property
+    def session(self) -> Session:
+        return Session(engine=self.engine)
 
     async def passes(self, actor: object, split: str, episodes: int = 4, seed: int = 0, lessons: object = "") -> Passes:
         """Sampled as `curator actor eval configs/starter/actor.toml` does."""
         exam = {"eval.tasks": split, "eval.episodes": episodes, "eval.seed": seed, "out": str(self.work / "exams")}
         sampling = read_toml(Path("configs/starter/actor.toml"))["actor"]
-        job = self.job(**exam, actor=sampling | {"name": str(actor), "lessons": str(lessons)})
-        return passes_of((await examine_actor(job))[1])
+        chosen = self.choices(**exam, actor=sampling | {"name": str(actor), "lessons": str(lessons)})
+        return passes_of((await examine_actor(plan_exam(chosen), self.session))[1])
 
     def compare(self, first: list[Passes], second: list[Passes]) -> dict[str, Any]:
         """Over the episodes of all seeds. The intervals are over scenarios."""
@@ -61,7 +63,7 @@ def tgc(passes: Passes) -> float:
 async def open_study(work: Path) -> AsyncIterator[Study]:
     shared = {"engine": {"root": "starter", "memo": str(work.parent / "memo.sqlite")}, "concurrency": 256}
     work.mkdir(parents=True, exist_ok=True)
-    setup = ActorSetup(resolve(PlaySettings, Layers.of(shared)))
+    setup = ActorSetup(plan_play(Choices.of(shared)))
     async with setup.engine() as engine:
         yield Study(work, shared, engine, setup.tasks)
 

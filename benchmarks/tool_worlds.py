@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.engine.workload import Workload, fresh_tasks
 from benchmarks.rig import ScriptedActor
-from curator.jobs.worlds import STARTER, find_tasks
+from curator.worlds import STARTER, find_tasks
 from replay.branching.replayer import Replayer
 from replay.episode import derive_seed
 from replay.progress import Progress

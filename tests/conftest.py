@@ -14,15 +14,15 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from benchmarks.rig import serve_chat, sloppy_solver
-from curator.jobs.job import Job
+from curator.plan.choices import Choices
+from curator.plan.configs import plan_canopy, plan_exam, plan_grpo, plan_labelling
+from curator.session.session import Session
 from curator.starter.root import starter_root
 from curator.starter.tasks import starter_tasks
 from replay.branching.replayer import Replayer
 from replay.files import bundled
 from replay.progress import Progress
 from replay.settings.engines import AppWorldSettings
-from replay.settings.layers import Layers, Source
-from replay.settings.loader import nest, read_toml
 from replay.settings.schema import PlaySettings
 from replay.store.run import write_run
 from replay.worlds.appworld.engine import engine_facts, open_engine
@@ -48,7 +48,7 @@ SLOWEST = [
         "curator/training",
         "replay/worlds/swe",
         "curator/starter",
-        "curator/jobs",
+        "curator/commands",
         "curator/campaign",
         "actor_rl/distributed",
         "actor_rl/vllm",
@@ -245,16 +245,22 @@ def memo_path(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def job(engine, root, interpreter, memo_path):
-    """Makes a job from a starter config, on the session's engine and memo."""
+    """Makes a plan from a starter config, and a session on the tests' own engine and memo."""
     with open_memo(memo_path) as memo:
         shared = MemoEngine(engine, memo, engine_facts(root, interpreter, AppWorldSettings()), 100)
 
-        def make(config, out, progress=None, **dotted):
-            chosen = nest({"out": str(out), "engine.memo": str(memo_path), **dotted})
-            layers = Layers.of(read_toml(bundled(f"configs/starter/{config}.toml")), config).add(Source.SET, chosen)
-            return Job(layers, progress or Progress(), shared)
+        def make(config, out, progress=None, planner=None, **dotted):
+            settings = {"out": str(out), "engine.memo": str(memo_path), **dotted}
+            chosen = Choices.of_call(bundled(f"configs/starter/{config}.toml"), {}, settings)
+            planner = planner or {"grpo": plan_grpo, "label": plan_labelling}.get(config.split("-")[0], plan_canopy)
+            return planner(chosen), Session(progress, shared)
 
         yield make
+
+
+@pytest.fixture(scope="session")
+def exam(job):
+    return partial(job, planner=plan_exam)
 
 
 class StopAt(Progress):

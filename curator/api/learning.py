@@ -8,18 +8,17 @@ from typing import Any, TypeVar
 from anyio.from_thread import start_blocking_portal
 
 from curator.api.analysis import Place
-from curator.api.workbench import Outside, actor_named, as_model, layers_of
-from curator.jobs import actor as actor_jobs
-from curator.jobs import lessons as lesson_jobs
-from curator.jobs import reuse
-from curator.jobs.job import Job
+from curator.api.workbench import Outside, actor_named, as_model, choices_of
+from curator.commands import actor as actor_commands
+from curator.commands import lessons as lesson_commands
+from curator.commands import proven
+from curator.commands.proven import Conversations, sieve_of
+from curator.plan.configs import plan_canopy, plan_side
+from curator.plan.runs import RunPlan
 from curator.repair.proven import Admission
+from curator.session.session import Session
 from curator.training.datasets import Kind, Origin
-from curator.training.recipes import ActorConfig, DistilConfig
 from replay.files import expand
-from replay.progress import Progress
-from replay.settings.layers import Layers, Source
-from replay.settings.loader import read_toml
 from replay.store.run import read_run
 
 T = TypeVar("T")
@@ -57,7 +56,7 @@ def make_dataset(
     """
     admission = Admission(include_leaks, include_held_out, _listed(systems))
     with read_run(expand(Path(run))) as opened:
-        found = reuse.Conversations(*reuse.sieve_of(opened, layers_of(settings), admission), origin)
+        found = Conversations(*sieve_of(RunPlan(opened, choices_of(settings)), admission), origin)
         return list(found.rows(kind, per_step=per_step))
 
 
@@ -89,11 +88,10 @@ def distil_actor(
         better = curator.distil_actor("runs/fit", "runs/distilled")
         ```
     """
-    chosen = layers_of(settings, **{"out": str(expand(Path(out))), "actor.name": actor and str(actor)})
+    chosen = choices_of(settings, **{"out": str(expand(Path(out))), "actor.name": actor and str(actor)})
     folders = [expand(Path(folder)) for folder in _listed(runs)]
     admission = Admission(include_leaks, include_held_out, _listed(systems))
-    _block(reuse.distil_actor, Job(chosen, Progress()), folders, admission, origin)
-    return Path(chosen.read(DistilConfig).out, "final")
+    return _block(proven.distil_actor, chosen, Session(), folders, admission, origin).final
 
 
 def learn_lessons(
@@ -102,8 +100,8 @@ def learn_lessons(
     *,
     actor: object = None,
     tasks: str | Iterable[str] = (),
-    episodes: int = lesson_jobs.LessonOptions.episodes,
-    candidates: int = lesson_jobs.LessonOptions.candidates,
+    episodes: int = lesson_commands.LessonOptions.episodes,
+    candidates: int = lesson_commands.LessonOptions.candidates,
     also_try: str | Iterable[str] = (),
     systems: str | Iterable[str] = (),
     include_held_out: bool = False,
@@ -132,12 +130,13 @@ def learn_lessons(
         ```
     """
     name, own = actor_named(actor)
-    job = Job(layers_of(settings, **{"actor.name": name, "engine.outside": outside}), Progress())
-    given = map(lesson_jobs.own_lesson, _listed(also_try))
+    chosen = choices_of(settings, None, outside, **{"actor.name": name})
+    given = map(lesson_commands.own_lesson, _listed(also_try))
     admission = Admission(False, include_held_out, _listed(systems))
-    options = lesson_jobs.LessonOptions(",".join(_listed(tasks)), episodes, candidates, [*given], admission)
+    options = lesson_commands.LessonOptions(",".join(_listed(tasks)), episodes, candidates, [*given], admission)
     with read_run(expand(Path(run))) as opened:
-        return _block(lesson_jobs.learn_lessons, job, opened, expand(Path(out)), options, own).model_dump()
+        plan = RunPlan(opened, chosen, own)
+        return _block(lesson_commands.learn_lessons, plan, Session(), expand(Path(out)), options).model_dump()
 
 
 def compare_actors(
@@ -171,13 +170,13 @@ def compare_actors(
         ```
     """
     (first, own_first), (second, own_second) = map(actor_named, (a, a if b is None else b))
+    chosen, selection = choices_of(settings, world, outside), ",".join(_listed(tasks))
     sides = [
-        actor_jobs.Side(first or "", own=own_first),
-        actor_jobs.Side(second or "", lessons=str(lessons) if lessons else None, own=own_second),
+        plan_side(chosen, selection, first or "", own=own_first),
+        plan_side(chosen, selection, second or "", lessons=str(lessons) if lessons else None, own=own_second),
     ]
-    job = Job(layers_of(settings, world, **{"engine.outside": outside}), Progress())
     folder = expand(Path(out)) if out else None
-    return _block(actor_jobs.compare_actors, job, sides, folder, ",".join(_listed(tasks)), episodes)[0]
+    return _block(actor_commands.compare_actors, sides, Session(), folder, selection, episodes)[0]
 
 
 def train_actor(
@@ -204,12 +203,10 @@ def train_actor(
         better = curator.train_actor("configs/starter/guided.toml", out="runs/guided")
         ```
     """
-    file = Layers.of(read_toml(expand(Path(config))), str(config)) if config else Layers()
-    chosen = file + layers_of(settings, world, out=out and str(expand(Path(out))), **{"engine.outside": outside})
-    if guide is not None:
-        chosen = chosen.add(Source.COMMAND, {"guide": {}})
-    _block(actor_jobs.train_actor, Job(chosen, Progress()), None if guide is None else as_model(guide))
-    return Path(chosen.read(ActorConfig).out, "final")
+    chosen = choices_of(settings, world, outside, config, out=out and str(expand(Path(out))))
+    plan = plan_canopy(chosen if guide is None else chosen.or_else({"guide": {}}))
+    _block(actor_commands.train_actor, plan, Session(), None if guide is None else as_model(guide))
+    return Path(plan.settings.out, "final")
 
 
 def _listed(values: Place | Iterable[Place]) -> list[str]:

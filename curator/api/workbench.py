@@ -3,36 +3,34 @@
 import atexit
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, ExitStack
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from anyio.from_thread import start_blocking_portal
 
 from curator.api.analysis import Place, RowList, StoredRun
+from curator.commands.check import check_trajectories
+from curator.commands.collect import collect_tasks
+from curator.commands.imports import import_into_run
+from curator.commands.repair import repair_failures
+from curator.commands.repairer import RepairOrder
+from curator.commands.replay import OWN_HINT, replay_repair
 from curator.curators.from_settings import CuratorModel, find_curator
-from curator.curators.plugins import OWN, OwnCurator, is_nameless, own_name
-from curator.curators.protocol import Curator
-from curator.jobs.actor_setup import ActorSetup, setup_for
-from curator.jobs.imports import import_into_run
-from curator.jobs.repairer import OWN_HINT, Repairer, ReplayOptions, Selection, check_own_system
-from curator.jobs.resolver import RunSettings, run_engine, shared_settings
-from curator.jobs.stored_runs import check_hint, check_run, check_step, find_playable, require_replayable
-from curator.repair.earlier import reused_in, set_aside_actor
-from curator.repair.rows import System, ask, make_row, replay_all
+from curator.curators.plugins import OWN, OwnCurator, own_name
+from curator.curators.protocol import CuratorSettings
+from curator.plan.choices import Choices
+from curator.plan.resolver import RunSettings
+from curator.plan.runs import RunPlan, plan_collection
+from curator.repair.earlier import reused_in
+from curator.repair.rows import ask
 from curator.report.page import write_page
-from replay.branching.replayer import Replayer
-from replay.endpoints.token_budget import Meter
-from replay.errors import BadInput
-from replay.files import digest, expand
+from curator.session.session import RunSession
+from replay.files import expand
 from replay.importers.trajectories import Imported
-from replay.progress import Progress
 from replay.records import Check, Proposal, Repair, Row, Trajectory, Usage
-from replay.settings.layers import Layers, Source
-from replay.settings.loader import nest
 from replay.store import run as store
 from replay.store.usage_log import account
-from replay.worlds.outside import collecting
 from replay.worlds.tools.world_class import name_of_world
 
 T = TypeVar("T")
@@ -69,13 +67,14 @@ def import_logs(
         ```
     """
     sources = [paths] if isinstance(paths, str | os.PathLike) else paths
-    given = {"actor": actor, "engine.world": world and name_of_world(world), "engine.outside": outside}
-    chosen = Layers().add(Source.SET, nest(given), "settings")
-    return import_into_run([expand(Path(path)) for path in sources], expand(Path(out)), chosen, task)
+    chosen = choices_of({"actor": actor}, world, outside)
+    return import_into_run(chosen, [expand(Path(path)) for path in sources], expand(Path(out)), task)
 
 
 def load_curator(name: Place, url: str | None = None, **settings: Any) -> CuratorModel:
     """Name a curator, for `Workbench.propose` and `Workbench.repair`. Its weights are loaded when it is first asked.
+
+    Unless it was trained for a prompt or is given one, it gets that of the world in which it is used.
 
     Args:
         name: An adapter or a chat model: a folder, a hub id, or a model of the server at `url`.
@@ -87,7 +86,7 @@ def load_curator(name: Place, url: str | None = None, **settings: Any) -> Curato
         critic = curator.load_curator("Qwen/Qwen3-8B", "http://localhost:8000/v1", turn_tokens=2048)
         ```
     """
-    return find_curator(Layers().add(Source.FLAG, nest({"name": str(name), "url": url})).add(Source.SET, settings))
+    return find_curator(Choices.of_call(None, {"name": str(name), "url": url}, settings).read(CuratorSettings), {})
 
 
 def open_run(
@@ -123,10 +122,9 @@ def open_run(
     """
     name, own = actor_named(actor)
     flags = {"actor.name": name, "actor.url": actor_url, "engine.root": appworld_root and str(appworld_root)}
-    chosen = layers_of(settings, world, **flags, **{"engine.ray": ray, "engine.outside": outside})
-    return Workbench(
-        expand(Path(folder)), ReplayOptions(chosen, Meter(chosen.read(RunSettings).token_budget), other_actor, own)
-    )
+    chosen = choices_of(settings, world, outside, **flags, **{"engine.ray": ray})
+    chosen.read(RunSettings)
+    return Workbench(expand(Path(folder)), chosen, own, other_actor)
 
 
 class Workbench(StoredRun):
@@ -142,20 +140,17 @@ class Workbench(StoredRun):
         ```
     """
 
-    def __init__(self, folder: Path, options: ReplayOptions) -> None:
-        self._options = options
-        self._replayers, self._curators = dict[str, tuple[ActorSetup, Replayer]](), dict[object, Curator]()
+    def __init__(self, folder: Path, chosen: Choices, own: object, other_actor: bool) -> None:
         # A notebook's cell is run again without closing what it opened.
         if earlier := _OPEN.get(place := folder.resolve()):
             earlier.close()
         with ExitStack() as stack:
             self._run = stack.enter_context(store.write_run(folder))
-            # What a nameless actor finds in the run may be another object's.
-            self._stale_episodes = set(self._run.judged_actors() if is_nameless(options.own) else ())
-            self._stale_branches = set(self._stale_episodes)
-            stack.callback(account, self._run, options.meter)
+            self._plan, self._session = RunPlan(self._run, chosen, own, other_actor), RunSession(self._run)
+            self._meter = self._session.meter(self._plan.shared)
+            stack.callback(account, self._run, self._meter)
             self._portal = stack.enter_context(start_blocking_portal())
-            self._started = stack.enter_context(ExitStack())
+            stack.callback(self._portal.call, self._session.aclose)
             _OPEN[place] = self
             stack.callback(_OPEN.pop, place)
             atexit.register(self._abandon)
@@ -176,7 +171,7 @@ class Workbench(StoredRun):
 
     def _abandon(self) -> None:
         """Left to the garbage collector, closing would wait for ever on a thread that has gone by then."""
-        self._options.meter.budget = 0  # An exiting interpreter can make no more requests, not even to test seeds.
+        self._meter.budget = 0  # An exiting interpreter can make no more requests, not even to test seeds.
         self.close()
 
     @property
@@ -188,7 +183,7 @@ class Workbench(StoredRun):
             print(run.usage["actor"].tokens)
             ```
         """
-        return dict(self._options.meter.usage)
+        return self._session.usage
 
     @property
     def reused(self) -> dict[str, int]:
@@ -214,18 +209,10 @@ class Workbench(StoredRun):
             ```
         """
         self._require_open()
-        selection = tasks if isinstance(tasks, str) else ",".join(tasks)
-        options = self._options
-        setup, _ = setup_for(self._run.folder, RunSettings, options.chosen, own=options.own, tasks=selection)
-        task_ids = setup.tasks.select(selection)
-        setup.meter = self._options.meter
-        setup.bind(self._run)
-        if setup.name in self._stale_episodes:
-            set_aside_actor(self._run, setup.name, trajectories=True)
-            self._stale_episodes.remove(setup.name)
-        with collecting():
-            ids = self._call(self._replayer(setup).collect, task_ids, episodes, Progress())
-        return [self._run.find(name) for name in ids]
+        folder, selection = self._run.folder, tasks if isinstance(tasks, str) else ",".join(tasks)
+        plan = plan_collection(folder, self._plan.chosen, selection, self._plan.own)
+        played = self._call(collect_tasks, plan, self._session, folder, selection, episodes)
+        return [self._run.find(name) for name in played.ids]
 
     def check(self) -> list[Check]:
         """Run each trajectory's actions again with no model, as `curator check` does.
@@ -235,10 +222,8 @@ class Workbench(StoredRun):
             doubtful = [check.trajectory_id for check in run.check() if check.status == "diverges"]
             ```
         """
-        ids = [trajectory.id for trajectory in self.trajectories() if not trajectory.fault]
-        engine = run_engine(self._run, self._options.chosen)
-        self._call(check_run, self._run, engine, ids, self._settings.concurrency, Progress())
-        return [check for check in map(self._run.checks.get, ids) if check]
+        self._require_open()
+        return self._call(check_trajectories, self._plan, self._session)
 
     def propose(self, curator: object, trajectory: Trajectory | str, draw: int = 0) -> Proposal:
         """Ask a curator for one repair, which is neither replayed nor stored. It needs no actor and no task data.
@@ -255,7 +240,13 @@ class Workbench(StoredRun):
         """
         self._require_open()
         found = self._run.find(trajectory) if isinstance(trajectory, str) else trajectory
-        return self._call(ask, self._curator(as_model(curator)), found, draw, self._options.meter)
+        model = self._plan.curator(as_model(curator))
+
+        async def propose() -> Proposal:
+            async with self._session.curator(model) as opened:
+                return await ask(opened, found, draw, self._meter)
+
+        return self._call(propose)
 
     def replay(self, trajectory: Trajectory | str, repair: Repair | Proposal, system: str = OWN_HINT) -> Row:
         """Replay a repair with and without its hint, and store the row, as `curator replay` does.
@@ -271,21 +262,9 @@ class Workbench(StoredRun):
             ```
         """
         self._require_open()
-        run, which = self._run, trajectory if isinstance(trajectory, str) else trajectory.id
-        found = find_playable(run, which)
+        which = trajectory if isinstance(trajectory, str) else trajectory.id
         proposal = repair if isinstance(repair, Proposal) else Proposal(raw=repair.repair_hint, repair=repair)
-        check_own_system(run, system)
-        if proposal.repair:
-            check_hint(proposal.repair.repair_hint)
-            check_step(run, found, which, proposal.repair.step_id)
-        setup = (
-            self._replayers[found.actor][0] if found.actor in self._replayers else self._options.setup(run, found.actor)
-        )
-        require_replayable(setup, [found])
-        row = self._call(make_row, self._replayer(setup), System(system), found, proposal, self._settings.seeds)
-        if found.failed:
-            run.rows.put(row)
-        return row
+        return self._call(replay_repair, self._plan, self._session, which, proposal, system)
 
     def repair(
         self, curator: object, *, candidates: int = 1, limit: int | None = None, system: str | None = None
@@ -307,17 +286,11 @@ class Workbench(StoredRun):
             ```
         """
         self._require_open()
-        if candidates < 1:
-            raise BadInput(f"candidates must be at least 1, not {candidates}")
-        run, options, progress = self._run, self._options, Progress()
-        repairer = Repairer.choose(run, as_model(curator), self._settings.seeds, system, candidates)
-        plan = self._call(options.plan, run, options.setups(run), Selection(limit=limit), progress)
-        repairer.bind(run)
-        for setup, ids in (part for part in plan if part[1]):
-            opened = self._curator(repairer.model)
-            lost = self._call(repairer.propose, run, opened, ids, setup.settings.concurrency, options.meter, progress)
-            self._call(replay_all, self._replayer(setup), [repairer.system], ids, lost, repairer.seeds, progress)
-        return RowList(row for row in self.rows() if row.system == repairer.system.name)
+        order = RepairOrder((), limit, system, candidates, as_model(curator))
+        done = self._call(repair_failures, self._plan, self._session, order)
+        if done.spent:
+            raise done.spent
+        return RowList(row for row in self.rows() if row.system == done.system.name)
 
     def report(self) -> Path:
         """Write report.html, and give its path.
@@ -330,15 +303,9 @@ class Workbench(StoredRun):
             ```
         """
         self._require_open()
-        self._replayers.clear()
-        self._curators.clear()
-        self._started.close()
-        account(self._run, self._options.meter)
+        self._call(self._session.aclose)
+        account(self._run, self._meter)
         return write_page(self._run)
-
-    @property
-    def _settings(self) -> RunSettings:
-        return shared_settings(self._run, self._options.chosen)
 
     @property
     def _closed(self) -> bool:
@@ -352,26 +319,6 @@ class Workbench(StoredRun):
         finally:
             future.cancel()
 
-    def _start(self, resource: AbstractAsyncContextManager[T]) -> T:
-        return self._started.enter_context(self._portal.wrap_async_context_manager(resource))
-
-    def _replayer(self, setup: ActorSetup) -> Replayer:
-        if setup.name in self._stale_branches:
-            set_aside_actor(self._run, setup.name, trajectories=False)
-            self._stale_branches.remove(setup.name)
-        known = self._replayers.get(setup.name)
-        if known is None or known[0].facts != setup.facts:
-            self._replayers[setup.name] = setup, self._start(setup.replayer(self._run))
-        return self._replayers[setup.name][1]
-
-    def _curator(self, model: CuratorModel | OwnCurator) -> Curator:
-        if isinstance(model, OwnCurator):
-            return model
-        key = digest(model.settings.model_dump(mode="json"))
-        if key not in self._curators:
-            self._curators[key] = self._start(model.open())
-        return self._curators[key]
-
 
 def actor_named(actor: object) -> tuple[str | None, object]:
     """Its name, and the actor itself if it is an object."""
@@ -380,10 +327,16 @@ def actor_named(actor: object) -> tuple[str | None, object]:
     return OWN + own_name(actor), actor
 
 
-def layers_of(settings: Mapping[str, object] | None, world: str | type | None = None, /, **flags: object) -> Layers:
-    """A function's arguments count as a command's flags, and its `settings` as `--set`."""
-    given = nest(flags | {"engine.world": world and name_of_world(world)})
-    return Layers().add(Source.FLAG, given).add(Source.SET, nest(settings or {}), "settings")
+def choices_of(
+    settings: Mapping[str, object] | None,
+    world: str | type | None = None,
+    outside: Outside | None = None,
+    config: Place | None = None,
+    /,
+    **flags: object,
+) -> Choices:
+    flags |= {"engine.world": world and name_of_world(world), "engine.outside": outside}
+    return Choices.of_call(expand(Path(config)) if config else None, flags, settings)
 
 
 def as_model(curator: object) -> CuratorModel | OwnCurator:

@@ -4,10 +4,12 @@ import asyncio
 import shutil
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from actor_rl.trainer.metrics_log import Metrics
 from curator.campaign.recipe import (
     ARMS,
     DECLINING,
@@ -22,17 +24,22 @@ from curator.campaign.recipe import (
     Parts,
 )
 from curator.campaign.stages import Stages
+from curator.commands.actor import train_actor
+from curator.commands.collect import play_tasks
+from curator.commands.evaluation import evaluate_systems
+from curator.commands.label import label_failures
+from curator.commands.train_curator import train_by_grpo, train_offline
 from curator.curators.from_settings import find_curator
 from curator.evaluation.abstention import calibrate, coverage_curve
 from curator.evaluation.evaluation import EvalConfig
 from curator.evaluation.pool import freeze
 from curator.evaluation.summary import summarise
-from curator.jobs.actor import train_actor
-from curator.jobs.actor_setup import ActorSetup
-from curator.jobs.curators import label_failures, train_by_grpo
-from curator.jobs.evaluation import evaluate_systems
-from curator.jobs.job import Job
-from curator.jobs.resolver import STARTER_ACTOR, resolve
+from curator.plan.choices import Choices
+from curator.plan.configs import plan_canopy, plan_evaluation, plan_grpo, plan_labelling
+from curator.plan.resolver import STARTER_ACTOR, plan_play
+from curator.session.actor_setup import ActorSetup
+from curator.session.session import Session
+from curator.starter.recipe import BuildConfig
 from curator.training.labelling import LabelConfig
 from curator.training.recipes import ActorConfig, DpoConfig, GrpoConfig, SftConfig
 from replay.errors import BadInput, Fatal
@@ -40,32 +47,24 @@ from replay.files import bundled, expand, file_digest, tree_digest
 from replay.progress import Progress
 from replay.protocols import Engine
 from replay.records import Record, Row
-from replay.settings.layers import Layers
 from replay.settings.loader import Config, Table, merge, validate
 from replay.settings.schema import ActorSettings, PlaySettings
 from replay.store.jsonl import read_records, write_record
 from replay.store.output_folder import claim, replacing
-from replay.store.run import write_run
 from replay.worlds.splits import training_tasks, uses_of_tasks
 
 T = TypeVar("T")
+_Command = Callable[..., Coroutine[Any, Any, T]]
 _MARKER = "campaign.json"
 _EVERY_NTH_SCENARIO = 4
-
-
-class _Collection(PlaySettings):
-    out: str
-    name: str
-    tasks: list[str]
-    episodes: int
 
 
 class Campaign:
     """Use `open_campaign` to get one."""
 
-    def __init__(self, chosen: Layers, progress: Progress, loop: asyncio.Runner, stack: AsyncExitStack):
+    def __init__(self, chosen: Choices, progress: Progress, loop: asyncio.Runner, stack: AsyncExitStack):
         self.config = config = chosen.read(CampaignConfig)
-        table, source = chosen.merged, chosen.name
+        table, source = chosen.table, chosen.name
         self.out = expand(config.out).absolute()
         self._table, self._source, self._progress, self._loop, self._stack = table, source, progress, loop, stack
         # One engine serves every stage: CANOPY's, with the campaign's own settings on top.
@@ -96,7 +95,7 @@ class Campaign:
             return None
 
         def work(table: Table) -> int:
-            from curator.starter.build import BuildConfig, build
+            from curator.starter.build import build
 
             build(validate(BuildConfig, {k: v for k, v in table.items() if k != "prompts"}), self._progress)
             return 0
@@ -112,7 +111,9 @@ class Campaign:
         recipe = {key: value for key, value in self.config.canopy.items() if key not in ("plan", "eval")}
         train = {"tasks": ",".join(self.tasks["train"]), "steps": steps[-1], "keep_steps": steps}
         table = merge(recipe, self._seed, self._insisting, {"actor": self._first_actor, "train": train}) | self._shared
-        return self.stages.run("canopy", "canopy", table, partial(self._reinforce, train_actor), retries=False)
+        return self.stages.run(
+            "canopy", "canopy", table, partial(self._reinforce, train_actor, plan_canopy), retries=False
+        )
 
     @cached_property
     def labels(self) -> list[str]:
@@ -132,7 +133,7 @@ class Campaign:
             own = {"labels": self.labels, "system": f"GRPO {name}", "curator": self._curator(ARMS[name], seed)}
             table = merge(self._placement, self.config.grpo[name], self._seeded(seed), own)
             table |= self._shared | self._insisting
-            work = partial(self._reinforce, train_by_grpo)
+            work = partial(self._reinforce, train_by_grpo, plan_grpo)
             return str(self.stages.run("grpo", self._stage(name, seed), table, work, retries=False) / "final")
         role, start = DPO.get(name) or (SFT[name], "base")
         own = {"labels": self.labels, "role": role, "curator": self._curator(Parts(start), seed)}
@@ -217,7 +218,8 @@ class Campaign:
                 with replacing(Path(table["out"])) as draft:
                     shutil.copytree(start, draft, dirs_exist_ok=True)
             own = {key: value for key, value in table.items() if key != "labels"}
-            return len(self._play(partial(label_failures, actor=name), own)[1])
+            plan = replace(plan_labelling(self._choices(own)), name=name)
+            return len(self._play(label_failures, plan)[1])
 
         folders, actors = [], {name: own for name, own in self.config.actors.items() if own.label_episodes}
         for name, start in zip(actors, earlier or [""] * len(actors), strict=True):
@@ -253,7 +255,7 @@ class Campaign:
             for seed in self._training_seeds:
                 own = self._curator(TRAINED[name], seed) | ({"abstain_below": 0} if name == RECOMMENDED else {})
                 if len(self._training_seeds) > 1:
-                    parent = find_curator(Layers.of(own)).parent
+                    parent = find_curator(own, {}).parent
                     own |= {"recipe": name}
                     own |= {"parent": self._system(parent, seed)} if parent in self.config.systems else {}
                 systems[self._system(name, seed)] = own
@@ -274,27 +276,23 @@ class Campaign:
 
     def _evaluate(self, split: str, table: Table) -> Path:
         def work(table: Table) -> int:
-            if failure := self._play(evaluate_systems, table):
+            if failure := self._play(evaluate_systems, plan_evaluation(self._choices(table))):
                 raise Fatal(f"{failure} Run the command again to retry, or set eval.accept_coverage to a reason.")
             return sum(not row.complete for row in read_records(Path(table["out"], "rows.jsonl"), Row))
 
         return self.stages.run("eval", split, table, work)
 
     def pool(self, split: str) -> Path:
-        async def collect(job: Job) -> int:
-            config = resolve(_Collection, job.chosen)
-            setup = ActorSetup(config, config.name)
-            with write_run(Path(config.out)) as run:
-                setup.bind(run)
-                async with setup.replayer(run, job.engine) as replayer:
-                    ids = await replayer.collect(config.tasks, config.episodes, job.progress)
-                return sum(run.find(name).verdict is None for name in ids)
+        def collect(table: Table) -> int:
+            chosen = self._choices({key: table[key] for key in PlaySettings.model_fields if key in table})
+            setup = ActorSetup(plan_play(chosen, name=table["name"]))
+            return len(self._play(play_tasks, setup, Path(table["out"]), table["tasks"], table["episodes"]).faults)
 
         runs = []
         for name, evaluated in self.config.actors.items():
             own = {"name": name, "actor": self.actor(name), "episodes": getattr(evaluated, f"{split}_episodes")}
             table = self._shared | self._seed | own | {"tasks": self.tasks[split]}
-            runs.append(self.stages.run("episodes", f"{split} episodes of {name}", table, partial(self._play, collect)))
+            runs.append(self.stages.run("episodes", f"{split} episodes of {name}", table, collect))
 
         def work(table: Table) -> int:
             freeze(runs, Path(table["out"]))
@@ -316,22 +314,21 @@ class Campaign:
 
     def _supervise(self, method: str, name: str, seed: int | None, own: Table) -> str:
         def work(table: Table) -> int:
-            from curator.training.offline import train_dpo, train_sft
-
-            if method == "dpo":
-                train_dpo(validate(DpoConfig, table), self._progress)
-            else:
-                train_sft(validate(SftConfig, table), self._progress)
+            config = validate(DpoConfig, table) if method == "dpo" else validate(SftConfig, table)
+            train_offline(config, self._progress)
             return 0
 
         table = merge(getattr(self.config, method), self._seeded(seed), own)
         return str(self.stages.run(method, self._stage(name, seed), table, work) / "final")
 
-    def _reinforce(self, train: Callable[[Job], Coroutine[Any, Any, list[Any]]], table: Table) -> int:
-        return sum(line["quarantined"] for line in self._play(train, table))
+    def _reinforce(self, train: _Command[list[Metrics]], plan: Callable[[Choices], object], table: Table) -> int:
+        return sum(line["quarantined"] for line in self._play(train, plan(self._choices(table))))
 
-    def _play(self, work: Callable[[Job], Coroutine[Any, Any, T]], table: Table) -> T:
-        return self._loop.run(work(Job(Layers.of(table, self._source), self._progress, self._engine)))
+    def _play(self, command: _Command[T], plan: object, *arguments: object) -> T:
+        return self._loop.run(command(plan, Session(self._progress, self._engine), *arguments))
+
+    def _choices(self, table: Table) -> Choices:
+        return Choices.of(table, self._source)
 
     @cached_property
     def _engine(self) -> Engine:
@@ -349,11 +346,7 @@ class Campaign:
 
     @cached_property
     def _first_setup(self) -> ActorSetup:
-        return ActorSetup(
-            resolve(
-                PlaySettings, Layers.of(self._shared | {"actor": self.config.canopy.get("actor", {})}, self._source)
-            )
-        )
+        return ActorSetup(plan_play(self._choices(self._shared | {"actor": self.config.canopy.get("actor", {})})))
 
     def _check(self) -> None:
         """A mistake in the last stage's settings is reported before the first is run."""
@@ -373,7 +366,7 @@ class Campaign:
             ),
         }
         for name, (schema, table) in tables.items():
-            Layers.of(table, f"{self._source}, under {name}").read(schema)
+            Choices.of(table, f"{self._source}, under {name}").read(schema)
         if config.build is not None and config.canopy.get("actor", {}).get("name", STARTER_ACTOR) != STARTER_ACTOR:
             raise BadInput(f"{self._source} builds its own actor, so it takes no other. Leave out its build table.")
         if config.canopy.get("actor", {}).get("url") and any(own.step for own in config.actors.values()):
@@ -387,7 +380,7 @@ class Campaign:
 
 
 @contextmanager
-def open_campaign(chosen: Layers, progress: Progress) -> Iterator[Campaign]:
+def open_campaign(chosen: Choices, progress: Progress) -> Iterator[Campaign]:
     """The event loop runs only inside stages that play, so that Ctrl-C stops the others at once."""
     with asyncio.Runner() as loop:
         stack = AsyncExitStack()

@@ -11,10 +11,12 @@ from pydantic import Field
 
 from actor_rl.recipe import PolicyGradient
 from curator.curators.from_settings import find_curator
+from curator.curators.protocol import APPWORLD_PROMPTS
 from curator.evaluation.evaluation import SYSTEM_KEYS
 from curator.evaluation.pool import HEADER, PoolHeader
-from curator.jobs.actor_setup import ActorSetup
-from curator.jobs.resolver import resolve
+from curator.plan.choices import Choices
+from curator.plan.resolver import plan_play
+from curator.session.actor_setup import ActorSetup
 from curator.starter.teacher import ScriptedTeacher, names_scripted
 from curator.training.label_files import find_labels
 from curator.training.labelling import TEACHER_TEMPERATURE
@@ -23,9 +25,7 @@ from replay.files import digest
 from replay.protocols import Facts
 from replay.records import Record
 from replay.settings.engines import EngineSettings
-from replay.settings.layers import Layers
 from replay.settings.loader import Table
-from replay.settings.schema import PlaySettings
 from replay.store.jsonl import read_record, write_record
 from replay.worlds.footprint import FILE as FOOTPRINT
 from replay.worlds.footprint import Ledger
@@ -115,11 +115,11 @@ def _inputs(table: Table) -> Table:
         play: Table = {key: table[key] for key in ("actor", "engine") if key in table}
         # GRPO and evaluations have no actor of their own: their labels or their pool hold its identity.
         plays = "name" in table.get("actor", {}) or "tasks" in table or "tasks" in table.get("train", {})
-        found["actor"] = ActorSetup(resolve(PlaySettings, Layers.of(play))).facts if plays else None
+        found["actor"] = ActorSetup(plan_play(Choices.of(play))).facts if plays else None
     if "curator" in table:
-        found["curator"] = find_curator(Layers.of(table["curator"]), table.get("role")).facts()
+        found["curator"] = find_curator(table["curator"], APPWORLD_PROMPTS, table.get("role")).facts()
     if (teacher := table.get("teacher")) and isinstance(teacher, dict) and teacher.get("name") != "scripted":
-        found["teacher"] = find_curator(Layers.of({"temperature": TEACHER_TEMPERATURE} | teacher)).facts()
+        found["teacher"] = find_curator({"temperature": TEACHER_TEMPERATURE} | teacher, APPWORLD_PROMPTS).facts()
     if "student" in table:
         found["student"] = _curator_facts(table["student"])
     if "systems" in table:
@@ -134,7 +134,7 @@ def _inputs(table: Table) -> Table:
 def _curator_facts(table: Table) -> Facts:
     if names_scripted(table.get("name", ""), table.get("url", "")):
         return {"teacher": ScriptedTeacher.name}
-    return find_curator(Layers.of(table).without(*SYSTEM_KEYS)).facts()
+    return find_curator({key: table[key] for key in table if key not in SYSTEM_KEYS}, APPWORLD_PROMPTS).facts()
 
 
 def _without_incidental(table: Table) -> Table:

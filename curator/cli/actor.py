@@ -1,6 +1,5 @@
 """`curator actor plan`, `train`, `distil`, `eval` and `compare`."""
 
-import asyncio
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from actor_rl.trainer.metrics_log import Metrics
 from curator.cli.actor_views import print_comparison, print_plan, print_scores
 from curator.cli.launch import ShowLaunch, as_rank_zero, print_launches
 from curator.cli.options import (
+    TASK_FLAGS,
     Budget,
     ConfigFile,
     From,
@@ -23,16 +23,15 @@ from curator.cli.options import (
     Seed,
     Systems,
     exit_if_quarantined,
-    with_play_flags,
+    play_flags,
 )
-from curator.cli.terminal import note, print_json, progress_bars, say
-from curator.jobs.actor import Side, compare_actors, examine_actor, plan_actor, train_actor
-from curator.jobs.job import Job
-from curator.jobs.reuse import distil_actor
+from curator.cli.running import run_command
+from curator.cli.terminal import note, print_json, say
+from curator.commands.actor import compare_actors, examine_actor, plan_actor, train_actor
+from curator.commands.proven import distil_actor
+from curator.plan.configs import plan_canopy, plan_exam, plan_side
 from curator.repair.proven import Admission, describe_left_out
-from curator.training.recipes import ActorConfig, DistilConfig
-from replay.errors import BadInput
-from replay.settings.layers import Source
+from curator.training.recipes import ActorConfig
 
 commands = Typer(no_args_is_help=True, help="Train an actor, from pass/fail alone or from its repairs, and measure it.")
 Folder = Annotated[Path | None, Option(metavar="DIR", help="The training folder. Running again continues it.")]
@@ -40,7 +39,7 @@ Tasks = Annotated[str | None, Option(metavar="SPLIT|ID,ID…", help="Default: tr
 
 
 @commands.command()
-@with_play_flags
+@play_flags(but=["allow_test_hints"])
 def plan(
     flags: PlayFlags,
     path: ConfigFile,
@@ -50,15 +49,14 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Play a pilot, and say how many tasks would give a gradient at each group size, and at what cost."""
-    chosen = flags.layers(path, out=out and str(out), seed=seed, **{"train.tasks": tasks})
-    with progress_bars() as progress:
-        figures, pilot = asyncio.run(plan_actor(Job(chosen, progress)))
+    chosen = flags.choices(path, out=out and str(out), seed=seed, **{"train.tasks": tasks})
+    (figures, pilot), _ = run_command(plan_actor, plan_canopy(chosen))
     (print_json if as_json else print_plan)(figures)
     exit_if_quarantined([trajectory.fault for trajectory in pilot if not trajectory.verdict], "episode")
 
 
 @commands.command()
-@with_play_flags
+@play_flags()
 def train(
     flags: PlayFlags,
     path: ConfigFile,
@@ -69,21 +67,21 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train the actor. It goes to final/, beside metrics.jsonl and curves.png."""
-    chosen = flags.layers(path, out=out and str(out), seed=seed, **{"train.tasks": tasks})
+    chosen = flags.choices(path, out=out and str(out), seed=seed, **{"train.tasks": tasks})
     if dry_run:
         return print_launches(chosen.read(ActorConfig), as_json)
-    with as_rank_zero(), progress_bars() as progress:
-        lines = asyncio.run(train_actor(Job(chosen, progress)))
+    with as_rank_zero():
+        lines, session = run_command(train_actor, plan_canopy(chosen))
     final = Path(chosen.read(ActorConfig).out, "final")
     root = ["--appworld-root", flags.appworld_root] if flags.appworld_root else []
     again = shlex.join(
         [str(path), "--out", str(final.parent), *(["--world", flags.world] if flags.world else []), *root]
     )
-    report_training(final, lines, f"Measure it with: curator actor eval {again}", as_json, progress.reused)
+    report_training(final, lines, f"Measure it with: curator actor eval {again}", as_json, session.progress.reused)
 
 
 @commands.command("eval")
-@with_play_flags
+@play_flags(but=["allow_test_hints"])
 def evaluate(
     flags: PlayFlags,
     path: ConfigFile,
@@ -96,18 +94,13 @@ def evaluate(
 ) -> None:
     """Measure TGC and SGC: of --actor, else of the trained actor, else of the one that training starts from."""
     own = {"out": out and str(out), "eval.tasks": tasks, "eval.episodes": episodes, "eval.seed": seed}
-    chosen = flags.layers(path, **own)
-    final = Path(chosen.read(ActorConfig).out) / "final"
-    if final.is_dir() and not {"name", "url"} & chosen.section("actor").given(since=Source.FLAG):
-        chosen = chosen.add(Source.METHOD, {"actor": {"name": str(final), "revision": ""}})
-    with progress_bars() as progress:
-        figures, played = asyncio.run(examine_actor(Job(chosen, progress), export=export))
+    (figures, played), _ = run_command(examine_actor, plan_exam(flags.choices(path, **own)), export=export)
     (print_json if as_json else print_scores)(figures)
     exit_if_quarantined([trajectory.fault for trajectory in played if not trajectory.verdict], "episode")
 
 
 @commands.command()
-@with_play_flags
+@play_flags(only=[*TASK_FLAGS, "actor"])
 def distil(
     flags: PlayFlags,
     folders: Annotated[list[Path], Argument(metavar="RUN…", help="Runs that have been repaired.", show_default=False)],
@@ -121,24 +114,22 @@ def distil(
     as_json: Json = False,
 ) -> None:
     """Train the run's actor, or --actor, on the continuations that passed with a hint, without that hint."""
-    beside = folders[0].resolve()
-    chosen = flags.layers(config, out=out and str(out), seed=seed).add(Source.COMMAND, {"out": f"{beside}-distilled"})
-    final, admission = (
-        Path(chosen.read(DistilConfig).out, "final"),
-        Admission(include_leaks, include_held_out, system or ()),
+    chosen = flags.choices(config, out=out and str(out), seed=seed).or_else(
+        {"out": f"{folders[0].resolve()}-distilled"}
     )
-    with as_rank_zero(), progress_bars() as progress:
-        count, left_out, lines = asyncio.run(distil_actor(Job(chosen, progress), folders, admission, origin))
+    admission = Admission(include_leaks, include_held_out, system or ())
+    with as_rank_zero():
+        done, session = run_command(distil_actor, chosen, folders, admission, origin)
     if as_json:
-        result = {"final": str(final), "conversations": count, "steps": len(lines), "left_out": left_out}
-        print_json(result | {"reused": {"steps": progress.reused["steps"]}})
+        result = {"final": str(done.final), "conversations": done.conversations, "steps": len(done.lines)}
+        print_json(result | {"left_out": done.left_out, "reused": {"steps": session.progress.reused["steps"]}})
     else:
-        say(f"Learned from {count} conversation(s).{describe_left_out(left_out)}")
-        say(f"The result is {final}. Measure it with: curator actor compare ACTOR {shlex.quote(str(final))}")
+        say(f"Learned from {done.conversations} conversation(s).{describe_left_out(done.left_out)}")
+        say(f"The result is {done.final}. Measure it with: curator actor compare ACTOR {shlex.quote(str(done.final))}")
 
 
 @commands.command()
-@with_play_flags
+@play_flags(but=["actor", "allow_test_hints"])
 def compare(
     flags: PlayFlags,
     first: Annotated[str, Argument(metavar="A", help="An actor: a hub id, a folder, or a model of --actor-url.")],
@@ -158,12 +149,12 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Play two actors, or one without and with lessons, on the same tasks and seeds, and show what changed."""
-    if flags.actor:
-        raise BadInput("name the actors as A and B, and leave out --actor")
-    shared = flags.layers(config, seed=seed, token_budget=token_budget, **{"actor.lessons": None})
-    sides = Side(first), Side(second or first, second_url, flags.lessons)
-    with progress_bars() as progress:
-        figures, played = asyncio.run(compare_actors(Job(shared, progress), sides, out, tasks, episodes))
+    chosen = flags.choices(config, seed=seed, token_budget=token_budget, **{"actor.lessons": None})
+    sides = [
+        plan_side(chosen, tasks or "", first),
+        plan_side(chosen, tasks or "", second or first, second_url, flags.lessons),
+    ]
+    (figures, played), _ = run_command(compare_actors, sides, out, tasks, episodes)
     (print_json if as_json else print_comparison)(figures)
     exit_if_quarantined([trajectory.fault for trajectory in played if not trajectory.verdict], "episode")
 

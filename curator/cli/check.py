@@ -1,35 +1,33 @@
 """`curator check`."""
 
-import asyncio
 from collections import Counter
 from typing import Annotated
 
 from typer import Exit, Option
 
-from curator.cli.import_logs import SweTasksFile, swe_tasks
-from curator.cli.options import Json, OptionalConfig, PlayFlags, RunFolder, with_play_flags
-from curator.cli.terminal import print_json, progress_bars, say
-from curator.jobs.resolver import RunSettings, run_engine
-from curator.jobs.stored_runs import check_run, with_logs_world
-from replay.errors import BadInput
+from curator.cli.options import (
+    ENGINE_FLAGS,
+    Json,
+    OptionalConfig,
+    PlayFlags,
+    RunFolder,
+    SweTasksFile,
+    play_flags,
+    swe_tasks,
+)
+from curator.cli.running import run_command
+from curator.cli.terminal import print_json, say
+from curator.commands.check import check_trajectories
+from curator.plan.runs import RunPlan
+from curator.worlds import WORLDS
 from replay.records import Check
-from replay.settings.engines import OWN_WORLD
 from replay.store.run import require_run, write_run
 
 _STATUSES = ("reproduces", "drifts", "diverges", "quarantined", "not replayable")
 _TALLY = "{} reproduce, {} drift harmlessly, {} diverge, {} are quarantined, {} are not replayable."
-_ADVICE = {
-    "appworld": "If many differ, the agent had another engine: try --appworld-python, --set engine.random_seed=N "
-    "(ACE uses 123) or --set engine.raise_on_extra_parameters=true (the default of AppWorld 0.2).",
-    "swe": "Times, paths and the order of files often differ, which is harmless. If commands now fail, the agent had "
-    "another image or a network, or more time than --step-timeout.",
-    "bfcl": "If many differ, the logs are from another version of BFCL than the one that is run here.",
-    OWN_WORLD: "If many differ, the world does not answer as the agent's tools did. Compare the results above, and "
-    "try `curator world check`.",
-}
 
 
-@with_play_flags
+@play_flags(only=ENGINE_FLAGS)
 def check(
     flags: PlayFlags,
     folder: RunFolder,
@@ -42,21 +40,17 @@ def check(
 ) -> None:
     """Run each trajectory's actions again, with no model: does it reproduce? Fills in missing outputs and verdicts."""
     require_run(folder)
-    chosen = flags.layers(config) + swe_tasks(tasks)
     with write_run(folder) as run:
-        ids = sorted({t.id for t in (map(run.find, which) if which else run.trajectories) if not t.fault})
-        if not ids:
-            raise BadInput(f"{folder} has no trajectory to check")
-        engine = run_engine(run, with_logs_world(run, chosen))
-        with progress_bars() as progress:
-            asyncio.run(check_run(run, engine, ids, chosen.read(RunSettings).concurrency, progress))
-        checks = [result for result in map(run.checks.get, ids) if result]
+        plan = RunPlan(run, flags.choices(config, **swe_tasks(tasks)))
+        checks, _ = run_command(check_trajectories, plan, which or ())
+        advice = f"If many differ, {WORLDS[plan.engine.kind].advice}"
     counts = Counter[str](result.status for result in checks)
     if as_json:
-        tally = {status.replace(" ", "_"): counts[status] for status in _STATUSES}
-        print_json({"run": str(folder), **tally, "trajectories": [result.model_dump() for result in checks]})
+        tally: dict[str, object] = {status.replace(" ", "_"): counts[status] for status in _STATUSES}
+        tally |= {"trajectories": [result.model_dump() for result in checks], "reused": dict(run.reused)}
+        print_json({"run": str(folder), **tally})
     else:
-        _print_checks(checks, counts, _ADVICE[engine.kind])
+        _print_checks(checks, counts, advice)
     if counts["diverges"] or counts["quarantined"]:
         raise Exit(3)
 

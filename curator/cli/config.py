@@ -1,6 +1,7 @@
 """`curator config show`."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -8,30 +9,31 @@ from rich.table import Column, Table
 from typer import Argument, Option, Typer
 
 from curator.campaign.recipe import CampaignConfig
-from curator.cli.options import CuratorName, CuratorUrl, Json, PlayFlags, with_play_flags
+from curator.cli.options import CuratorName, CuratorUrl, Json, PlayFlags, play_flags
 from curator.cli.terminal import out, plain, print_json
-from curator.jobs.config_files import SCHEMAS, explain_settings, schema_of
+from curator.plan.configs import SCHEMAS, plan_of, schema_of
+from curator.starter.recipe import BuildConfig
+from replay.store.run import read_run
 
 commands = Typer(no_args_is_help=True, help="See the settings that a command would use.")
 
 
 @commands.command()
-@with_play_flags
+@play_flags()
 def show(
     flags: PlayFlags,
     path: Annotated[Path | None, Argument(metavar="[CONFIG]", help="A TOML file of any command.")] = None,
-    run: Annotated[Path | None, Option("--run", metavar="RUN", help="Include what this run remembers.")] = None,
+    folder: Annotated[Path | None, Option("--run", metavar="RUN", help="Include what this run remembers.")] = None,
     curator: CuratorName = None,
     curator_url: CuratorUrl = None,
     changed: Annotated[bool, Option("--changed", help="Leave out the settings that have their default.")] = False,
     as_json: Json = False,
 ) -> None:
     """Print each setting, its value, and where that came from."""
-    chosen = flags.layers(path, **{"curator.name": curator, "curator.url": curator_url})
-    from curator.starter.build import BuildConfig
-
-    schema = schema_of(chosen, SCHEMAS[:1] if run else (*SCHEMAS, CampaignConfig, BuildConfig))
-    found = [line for line in explain_settings(chosen, run, schema) if not (changed and line[2] == "default")]
+    chosen = flags.choices(path, **{"curator.name": curator, "curator.url": curator_url})
+    schema = schema_of(chosen, SCHEMAS[:1] if folder else (*SCHEMAS, CampaignConfig, BuildConfig))
+    with read_run(folder) if folder else nullcontext() as run:
+        found = [line for line in plan_of(chosen, schema, run).sources if not (changed and line[2] == "default")]
     if as_json:
         print_json({"settings": {key: {"value": value, "source": source} for key, value, source in found}})
         return

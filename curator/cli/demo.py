@@ -1,30 +1,32 @@
 """`curator demo`."""
 
 import asyncio
-import itertools
+from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from curator.cli.collect import count_verdicts, describe_verdicts
-from curator.cli.options import Json, PlayFlags, Seed, exit_if_quarantined, with_play_flags
+from curator.cli.collect import describe_verdicts
+from curator.cli.options import Json, PlayFlags, Seed, exit_if_quarantined, play_flags
 from curator.cli.report import report_on
 from curator.cli.terminal import note, out, progress_bars, say
 from curator.cli.views import print_repair
-from curator.curators.from_settings import find_curator
+from curator.commands.collect import Collected, collect_tasks
+from curator.commands.repair import Repaired, repair_failures
+from curator.commands.repairer import RepairOrder
 from curator.evaluation.metrics import row_utility
-from curator.jobs.actor_setup import setup_for
-from curator.jobs.repairer import Repairer
-from curator.jobs.resolver import RunSettings, run_curator
-from curator.jobs.worlds import STARTER
-from curator.repair.rows import failed_ids
+from curator.plan.choices import Choices
+from curator.plan.runs import RunPlan, plan_collection
+from curator.repair.earlier import new_folder
+from curator.session.actor_setup import ActorSetup
+from curator.session.session import RunSession
+from curator.worlds import STARTER
 from replay.branching.utility import exceeds
-from replay.settings.layers import Source
 from replay.store.run import Run, write_run
 
 
-@with_play_flags
+@play_flags(but=["world", "outside", "appworld_root", "allow_test_hints"])
 def demo(
     flags: PlayFlags,
     folder: Annotated[Path | None, Option("--out", metavar="RUN", help="Default: a new folder under runs/.")] = None,
@@ -32,33 +34,27 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Run the whole loop on the starter kit: play the Dev tasks, repair the failures, and replay the repairs."""
-    names = (Path("runs", f"demo-{number}" if number > 1 else "demo") for number in itertools.count(1))
-    folder = folder or next(name for name in names if not name.exists())
-    chosen = flags.layers(None, seed=seed).add(Source.CONFIG, {"engine": {"root": STARTER}})
-    setup, settings = setup_for(folder, RunSettings, chosen)
-    task_ids = setup.tasks.select("dev")
+    folder = folder or new_folder(Path("runs/demo"))
+    chosen = flags.choices(None, seed=seed) + Choices.of({"engine": {"root": STARTER}})
+    ActorSetup(plan := plan_collection(folder, chosen))  # Bad input leaves no folder behind.
 
-    async def play(run: Run) -> list[str]:
+    async def play(run: Run) -> tuple[Collected, Repaired]:
         with progress_bars() as progress:
-            async with setup.replayer(run) as replayer:
-                ids = await replayer.collect(task_ids, 1, progress)
-                await repairer.repair(replayer, failed_ids(run, setup.name), progress)
-        return ids
+            async with aclosing(RunSession(run, progress)) as session:
+                played = await collect_tasks(plan, session, folder, "dev", 1)
+                return played, await repair_failures(RunPlan(run, chosen), session, RepairOrder())
 
     with write_run(folder) as run:
-        setup.bind(run)
-        setup.warn_if_greedy()
-        repairer = Repairer.choose(run, find_curator(run_curator(run, chosen, settings.engine)), settings.seeds)
-        setup.warn_if_out_of_depth(repairer.model)
-        repairer.bind(run)
-        tally, faults = count_verdicts(run, asyncio.run(play(run)))
+        played, repaired = asyncio.run(play(run))
+        if repaired.spent:
+            raise repaired.spent
         if not as_json:
-            say(f"\nThe actor played {describe_verdicts(tally)}\n")
+            say(f"\nThe actor played {describe_verdicts(played)}\n")
         page = report_on(run, as_json=as_json)
         if not as_json:
-            _print_best_repair(run, repairer.system.name)
+            _print_best_repair(run, repaired.system.name)
         (note if as_json else say)(f"\nRead the run with: curator show {folder}\nThe report: {page}")
-        exit_if_quarantined(faults + repairer.faults(run), "episode or row")
+        exit_if_quarantined(played.faults + repaired.faults, "episode or row")
 
 
 def _print_best_repair(run: Run, system: str) -> None:

@@ -9,8 +9,9 @@ from curator.curators.chat_models import Model
 from curator.curators.from_settings import find_curator
 from curator.doctor.findings import TROUBLE, Finding
 from curator.doctor.tool_probe import examine_tools
-from curator.jobs.resolver import RunSettings, resolve
-from curator.jobs.worlds import STARTER, appworld_tasks, find_tasks, spread_worlds
+from curator.plan.choices import Choices
+from curator.plan.resolver import RunSettings, plan_play
+from curator.worlds import STARTER, appworld_tasks, find_tasks, spread_worlds
 from replay.branching.scheduling import together
 from replay.cluster.engine import ClusterEngine
 from replay.cluster.node import Node
@@ -19,7 +20,6 @@ from replay.files import cache_folder
 from replay.protocols import Action, Actor, Request
 from replay.records import Message
 from replay.settings.engines import AppWorldSettings, EngineSettings, SweSettings
-from replay.settings.layers import Layers, Source
 from replay.settings.schema import ModelSettings
 from replay.worlds.appworld.engine import open_engine
 from replay.worlds.appworld.interpreter import TESTED_VERSION, Interpreter, find_interpreter
@@ -164,16 +164,15 @@ async def _world(root: Root, interpreter: Interpreter, settings: AppWorldSetting
     return Finding("world", "ok", f"Opened, branched, played and judged {task_id}")
 
 
-async def examine_model(chosen: Layers, settings: ModelSettings, role: str, tasks: str) -> AsyncIterator[Finding]:
+async def examine_model(chosen: Choices, settings: ModelSettings, role: str, tasks: str) -> AsyncIterator[Finding]:
     """`settings` are those of `role`. A server gets a few short requests. Weights are found, and not loaded."""
     quick = {"retry_seconds": min(settings.retry_seconds, 3), "request_timeout": min(settings.request_timeout, 120)}
     try:
         if not settings.url:
-            chosen = chosen.add(Source.METHOD, {role: quick})
             found = (
-                find_curator(chosen.section(role))
+                find_curator(chosen.read(RunSettings).curator.model_copy(update=quick), {})
                 if role == "curator"
-                else Model(resolve(RunSettings, chosen, tasks).actor, role)
+                else Model(plan_play(chosen, tasks).settings.actor.model_copy(update=quick), role)
             )
             if settings.vllm:
                 async with found.open():
@@ -185,7 +184,7 @@ async def examine_model(chosen: Layers, settings: ModelSettings, role: str, task
         async with model.open() as chat:
             first, again, other = [await _ask(chat, seed) for seed in (1, 1, 2)]
             refused: set[str] = getattr(chat, "refused", set())
-            actor = resolve(RunSettings, chosen, tasks).actor if role == "actor" else None
+            actor = plan_play(chosen, tasks).settings.actor if role == "actor" else None
             tools = (
                 [own async for own in examine_tools(chat, actor)] if actor and actor.action_format == "tools" else []
             )

@@ -20,15 +20,16 @@ from curator.cli.options import (
     Json,
     OptionalConfig,
     PlayFlags,
-    with_play_flags,
+    play_flags,
 )
 from curator.cli.terminal import note, out, plain, print_json, say
 from curator.doctor.findings import Finding, Forecast
-from curator.jobs.config_files import SCHEMAS, schema_of
-from curator.jobs.resolver import STARTER_ACTOR, RunSettings
-from curator.jobs.worlds import STARTER, place_engine
+from curator.plan.choices import Choices
+from curator.plan.configs import SCHEMAS, schema_of
+from curator.plan.resolver import STARTER_ACTOR, RunSettings
+from curator.starter.recipe import BuildConfig
+from curator.worlds import STARTER, place_engine
 from replay.files import expand
-from replay.settings.layers import Layers, Source
 from replay.settings.schema import ModelSettings
 from replay.worlds.appworld.download import download_data
 from replay.worlds.appworld.interpreter import find_interpreter
@@ -36,7 +37,7 @@ from replay.worlds.appworld.interpreter import find_interpreter
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-@with_play_flags
+@play_flags()
 def doctor(
     flags: PlayFlags,
     tasks: Annotated[str, Option(metavar="FILE", help="With --world swe, the tasks.")] = "",
@@ -52,7 +53,7 @@ def doctor(
     With --config, of any command, also take one tiny batch through each part that it names, and estimate the whole.
     """
     names = {"name": curator, "decoder": decoder, "url": curator_url, "vllm": curator_vllm}
-    chosen = flags.layers(config, **{f"curator.{key}": value for key, value in names.items()})
+    chosen = flags.choices(config, **{f"curator.{key}": value for key, value in names.items()})
     findings: list[Finding] = []
 
     async def show(examination: AsyncIterator[Finding]) -> None:
@@ -80,7 +81,7 @@ def _print(finding: Finding) -> None:
         say(f"{'':17}{line}", "dim")
 
 
-async def _examine(runs: Sequence[Layers], tasks: str) -> AsyncIterator[Finding]:
+async def _examine(runs: Sequence[Choices], tasks: str) -> AsyncIterator[Finding]:
     """Each of `runs` holds `RunSettings`. They share the engine of the first."""
     devices = set()
     for chosen in runs:
@@ -90,7 +91,7 @@ async def _examine(runs: Sequence[Layers], tasks: str) -> AsyncIterator[Finding]
             async for finding in examine_engine(engine):
                 yield finding
         if engine.root == STARTER and not given.actor.name and not given.actor.url:
-            chosen = chosen.add(Source.METHOD, {"actor": {"name": STARTER_ACTOR}})
+            chosen = chosen + Choices.of_command(None, {"actor.name": STARTER_ACTOR}, None)
         both: dict[str, ModelSettings] = {"actor": chosen.read(RunSettings).actor, "curator": given.curator}
         for role, model in both.items():
             if model.name or model.url:
@@ -101,20 +102,19 @@ async def _examine(runs: Sequence[Layers], tasks: str) -> AsyncIterator[Finding]
         yield finding
 
 
-async def _rehearse(chosen: Layers, tasks: str) -> AsyncIterator[Finding]:
-    from curator.doctor.plan import Plan
+async def _rehearse(chosen: Choices, tasks: str) -> AsyncIterator[Finding]:
     from curator.doctor.rehearsal import Rehearsal
-    from curator.starter.build import BuildConfig
+    from curator.doctor.workload import Workload
 
     schema = schema_of(chosen, (*SCHEMAS, CampaignConfig, BuildConfig))
     # Beside the output folder, where a server that is to read trained weights must be able to.
     target = expand(getattr(chosen.read(schema), "out", "") or tempfile.gettempdir()).absolute()
     place = next(folder for folder in (target, *target.parents) if folder.is_dir())
     with tempfile.TemporaryDirectory(prefix=".rehearsal-", dir=place) as scratch:
-        plan = Plan(Path(scratch))
+        plan = Workload(Path(scratch))
         plan.add(chosen, schema)
         plan.actors = [replace(own, tasks=tasks or own.tasks) for own in plan.actors]
-        runs = [chosen] if schema is RunSettings else [own.layers for own in plan.actors]
+        runs = [chosen] if schema is RunSettings else [own.chosen for own in plan.actors]
         failed: set[str] = set()
         found: set[str] = set()
         async for finding in _examine(runs, plan.actors[0].tasks if plan.actors else tasks):

@@ -1,19 +1,18 @@
 """`curator pool` and `curator eval`."""
 
-import asyncio
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from curator.cli.launch import ShowLaunch, print_launches
-from curator.cli.options import ConfigFile, Json, Out, PlayFlags, exit_if_quarantined, with_play_flags
+from curator.cli.options import ConfigFile, Json, Out, PlayFlags, exit_if_quarantined, play_flags
 from curator.cli.report import report_on
-from curator.cli.terminal import note, print_json, progress_bars, say
-from curator.evaluation.evaluation import EvalConfig
+from curator.cli.running import run_command
+from curator.cli.terminal import note, print_json, say
+from curator.commands.evaluation import evaluate_systems
 from curator.evaluation.pool import freeze
-from curator.jobs.evaluation import evaluate_systems
-from curator.jobs.job import Job
+from curator.plan.configs import plan_evaluation
 from replay.errors import BadInput, Fatal
 from replay.store.run import read_run
 
@@ -33,7 +32,7 @@ def pool(
         say(f"{size:6} of {actor}")
 
 
-@with_play_flags
+@play_flags(but=["lessons", "max_turns"])
 def evaluate(
     flags: PlayFlags,
     path: ConfigFile,
@@ -47,13 +46,13 @@ def evaluate(
     """Evaluate systems on a frozen pool. With --actor, only that actor's part of it is played."""
     if accept_coverage is not None and not accept_coverage.strip():
         raise BadInput("--accept-coverage needs a reason, which is recorded with the run")
-    chosen = flags.layers(path, out=out and str(out), accept_coverage=accept_coverage)
+    chosen = flags.choices(path, out=out and str(out), accept_coverage=accept_coverage)
+    plan = plan_evaluation(chosen)
     if dry_run:
-        return print_launches(chosen.read(EvalConfig), as_json)
-    with progress_bars() as progress:
-        failure = asyncio.run(evaluate_systems(Job(chosen, progress)))
-    with read_run(Path(chosen.read(EvalConfig).out)) as run:
-        note(f"The report: {report_on(run, as_json=as_json, reused=progress.reused)}")
+        return print_launches(plan.settings, as_json)
+    failure, session = run_command(evaluate_systems, plan)
+    with read_run(Path(plan.settings.out)) as run:
+        note(f"The report: {report_on(run, as_json=as_json, reused=session.progress.reused)}")
         if failure:
             raise Fatal(f"{failure} Run the command again to retry, or give --accept-coverage REASON.")
         exit_if_quarantined([row.reason for row in run.rows if not row.complete], "row")

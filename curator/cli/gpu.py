@@ -7,9 +7,9 @@ from typer import Exit, Option
 
 from curator.cli.options import Json
 from curator.cli.terminal import print_json, say
+from curator.plan.choices import Choices
 from curator.training.recipes import Shape
 from replay.errors import BadInput, Fatal
-from replay.settings.layers import Layers
 
 
 def gpu(
@@ -21,7 +21,7 @@ def gpu(
     as_json: Json = False,
 ) -> None:
     """Train a model of Qwen3-8B's shape for a step of each kind, and report speed and memory. Downloads nothing."""
-    shape = Layers.of_command(None, {}, overrides).read(Shape)
+    shape = Choices.of_command(None, {}, overrides).read(Shape)
     if device not in ("cuda", "cpu"):
         raise BadInput(f"--device takes cuda or cpu, not {device!r}. Choose a GPU with CUDA_VISIBLE_DEVICES.")
     if device == "cpu" and shape == Shape():

@@ -5,27 +5,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from curator.cli.options import Json, OptionalConfig, Overrides
+from curator.cli.options import Json, OptionalConfig, Overrides, SweTasksFile, swe_tasks
 from curator.cli.terminal import note, print_json, say
-from curator.jobs.imports import import_into_run, next_commands
+from curator.commands.imports import import_into_run, next_commands
+from curator.plan.choices import Choices
 from replay.errors import BadInput
 from replay.importers.trajectories import Imported
-from replay.settings.layers import Layers, Source
-from replay.settings.schema import PlaySettings
 from replay.store.run import read_run
 
 _FIDELITIES = ("exact", "approximate", "not replayable")
 _VERDICTS = ("failed", "passed", "unjudged")
 _SHOWN_SETTINGS = ("temperature", "top_p", "stop", "turn_tokens", "max_turns", "action_format")
 _CODE_SETTINGS = ("code_rule", "output_template")
-
-SweTasksFile = Annotated[
-    str | None, Option("--tasks", metavar="FILE", help="The SWE tasks that the logs played: a file, or a hub id.")
-]
-
-
-def swe_tasks(source: str | None) -> Layers:
-    return Layers().add(Source.FLAG, {"engine": {"world": "swe", "root": source}}) if source else Layers()
 
 
 def import_logs(
@@ -42,13 +33,8 @@ def import_logs(
     as_json: Json = False,
 ) -> None:
     """Bring episodes that were played elsewhere. It needs no task data and no model."""
-    chosen = Layers.of_command(config, {"actor.name": actor, "engine.world": world}, overrides) + swe_tasks(tasks)
-    chosen.read(PlaySettings)
-    if others := sorted(chosen.given() - {"actor", "engine"}):
-        raise BadInput(
-            f"import takes only actor.* and engine.* settings. Give {others[0]} to `curator check` or `curator repair`."
-        )
-    result = import_into_run(paths, out, chosen, task)
+    flags = {"actor.name": actor, "engine.world": world} | swe_tasks(tasks)
+    result = import_into_run(Choices.of_command(config, flags, overrides), paths, out, task)
     for skipped in result.skipped:
         note(f"skipped: {skipped.message}", "yellow")
     dropped = sorted(result.dropped_fields)

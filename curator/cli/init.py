@@ -11,10 +11,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from curator.cli.terminal import say
-from curator.jobs.resolver import RunSettings
+from curator.plan.choices import Choices
+from curator.plan.resolver import RunSettings
 from replay.errors import BadInput
 from replay.files import expand
-from replay.settings.layers import Layers
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _MODEL, _URL = "Qwen/Qwen3-8B", "http://localhost:8000/v1"
@@ -39,7 +39,7 @@ def init(
         raise BadInput(f"{unfit[0]!r} cannot be written into a config: it has a character that is not printable.")
     quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
     files = {config: Template(_template(config)).substitute(quoted)} | ({} if world else {source: _template(source)})
-    Layers.of(tomllib.loads(files[config]), "the flags").read(RunSettings)
+    Choices.of(tomllib.loads(files[config]), "the flags").read(RunSettings)
 
     if taken := [path for path in files if os.path.lexists(path)]:
         raise BadInput(f"{taken[0]} exists already, so nothing was written. Move it, or give another FOLDER.")

@@ -10,7 +10,7 @@ from typer import Exit, Option
 
 from curator.cli.terminal import print_json, say
 from curator.cli.views import estimate_json
-from curator.jobs.launch_commands import Launchable, launches
+from curator.commands.launch_commands import Launchable, launches
 from curator.repair.cost_estimate import Estimate
 from replay.endpoints.token_budget import describe_usage
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,9 +11,9 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from curator.cli.terminal import note
+from curator.plan.choices import Choices
 from curator.training.datasets import Origin
 from replay.errors import PROMPT_TOO_LONG
-from replay.settings.layers import Layers
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.", show_default=False)]
 ConfigFile = Annotated[Path, Argument(metavar="CONFIG", help="A TOML file; those under configs/ are built in.")]
@@ -40,6 +40,9 @@ From = Annotated[
 Systems = Annotated[list[str] | None, Option("--system", metavar="NAME", help="Only the repairs of this system.")]
 Leaks = Annotated[bool, Option("--include-leaks", help="Also learn from hints that gave the answer away.")]
 HeldOut = Annotated[bool, Option("--include-held-out", help="Also learn from Dev and test tasks.")]
+SweTasksFile = Annotated[
+    str | None, Option("--tasks", metavar="FILE", help="The SWE tasks that the logs played: a file, or a hub id.")
+]
 _PANEL = "Actor and engine"
 
 
@@ -74,7 +77,7 @@ class PlayFlags:
     ] = None
     overrides: Overrides = None
 
-    def layers(self, config: Path | None, **others: object) -> Layers:
+    def choices(self, config: Path | None, **others: object) -> Choices:
         """`others` are further flags, by their dotted keys."""
         flags = {
             "actor.name": self.actor,
@@ -91,24 +94,39 @@ class PlayFlags:
             "engine.allow_test_hints": self.allow_test_hints or None,
             "concurrency": self.concurrency,
         }
-        return Layers.of_command(config, flags | others, self.overrides)
+        return Choices.of_command(config, flags | others, self.overrides)
 
 
-def with_play_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command each field of `PlayFlags` as a flag. It receives them as its `flags` argument."""
-    fields = dataclasses.fields(PlayFlags)
+Command = Callable[..., None]
+TASK_FLAGS = ("world", "appworld_root", "appworld_python", "overrides")
+"""For a command that reads a world's tasks, and plays none."""
+ENGINE_FLAGS = (*TASK_FLAGS, "outside", "concurrency", "ray", "step_timeout")
 
-    @functools.wraps(command)
-    def expanded(**arguments: Any) -> None:
-        command(flags=PlayFlags(**{field.name: arguments.pop(field.name) for field in fields}), **arguments)
 
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "flags"]
-    shared = [
-        inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=f.type) for f in fields
-    ]
-    expanded.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}
-    return expanded
+def play_flags(*, only: Collection[str] = (), but: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Give a command the fields of `PlayFlags` that it uses, as flags. It receives them as its `flags` argument."""
+    fields = [field for field in dataclasses.fields(PlayFlags) if field.name in (only or [field.name])]
+    fields = [field for field in fields if field.name not in but]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def expanded(**arguments: Any) -> None:
+            command(flags=PlayFlags(**{field.name: arguments.pop(field.name) for field in fields}), **arguments)
+
+        own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "flags"]
+        shared = [
+            inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=f.type) for f in fields
+        ]
+        expanded.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}
+        return expanded
+
+    return decorate
+
+
+def swe_tasks(source: str | None) -> dict[str, str]:
+    """What `--tasks FILE` stands for, beside imported logs."""
+    return {"engine.world": "swe", "engine.root": source} if source else {}
 
 
 def exit_if_quarantined(reasons: list[str | None], unit: str) -> None:

@@ -11,16 +11,16 @@ from curator.campaign import manifest
 from curator.campaign.campaign import open_campaign
 from curator.campaign.release import check_release, release
 from curator.cli.launch import as_rank_zero
-from curator.cli.options import ConfigFile, Json, Out, PlayFlags, Seed, with_play_flags
+from curator.cli.options import ConfigFile, Json, Out, PlayFlags, Seed, play_flags
 from curator.cli.report import print_summary
 from curator.cli.terminal import note, plain, print_json, progress_bars, say
 from curator.cli.terminal import out as console
 from curator.curators import provenance
 from curator.evaluation.summary import summarise
+from curator.plan.choices import Choices
 from curator.repair.repeats import rows_of
 from replay.errors import BadInput, Fatal
 from replay.files import bundled
-from replay.settings.layers import Layers
 from replay.store.run import read_run
 
 commands, _adapters = Typer(), Typer(no_args_is_help=True)
@@ -31,7 +31,7 @@ Root = Annotated[
 
 
 @commands.command()
-@with_play_flags
+@play_flags()
 def campaign(
     flags: PlayFlags,
     path: ConfigFile,
@@ -42,8 +42,9 @@ def campaign(
     as_json: Json = False,
 ) -> None:
     """Run every stage from the actors to the twelve adapters and their Dev tables, skipping what is up to date."""
-    given = flags.layers(None, out=out and str(out), seed=seed)
-    chosen = Layers.of_command(path, {}, None) + given.without("actor") + given.only("actor").under("canopy")
+    chosen = Choices.of_command(path, {}, None) + flags.choices(None, out=out and str(out), seed=seed).under(
+        "canopy", "actor"
+    )
     with as_rank_zero(), progress_bars() as progress, open_campaign(chosen, progress) as it:
         if stage and stage not in it.goals:
             raise BadInput(f"there is no stage {stage!r}. The stages are: {', '.join(it.goals)}")

@@ -1,6 +1,5 @@
 """`curator dataset` and `curator lessons`."""
 
-import asyncio
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ from rich.table import Column, Table
 from typer import Option
 
 from curator.cli.options import (
+    TASK_FLAGS,
     Budget,
     From,
     HeldOut,
@@ -21,14 +21,15 @@ from curator.cli.options import (
     Seed,
     Systems,
     exit_if_quarantined,
-    with_play_flags,
+    play_flags,
 )
+from curator.cli.running import run_command
 from curator.cli.terminal import out as console
-from curator.cli.terminal import plain, print_json, progress_bars, say
-from curator.jobs.job import Job
-from curator.jobs.lessons import LessonOptions, LessonReport, learn_lessons, own_lesson
-from curator.jobs.reuse import Conversations, sieve_of, write_dataset
+from curator.cli.terminal import plain, print_json, say
+from curator.commands.lessons import LessonOptions, LessonReport, learn_lessons, own_lesson
+from curator.commands.proven import Conversations, sieve_of, write_dataset
 from curator.lessons.trials import Gain
+from curator.plan.runs import RunPlan
 from curator.repair.proven import Admission, describe_left_out
 from curator.training.datasets import Kind
 from replay.store.run import read_run
@@ -36,7 +37,7 @@ from replay.store.run import read_run
 OutFile = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
 
 
-@with_play_flags
+@play_flags(only=TASK_FLAGS)
 def dataset(
     flags: PlayFlags,
     folder: RunFolder,
@@ -52,8 +53,9 @@ def dataset(
     as_json: Json = False,
 ) -> None:
     """Write proven repairs, without their hints, as JSONL that TRL's trainers read."""
+    (chosen := flags.choices(None)).require_only("dataset", "engine")
     with read_run(folder) as run:
-        sieve, tasks = sieve_of(run, flags.layers(None), Admission(include_leaks, include_held_out, system or ()))
+        sieve, tasks = sieve_of(RunPlan(run, chosen), Admission(include_leaks, include_held_out, system or ()))
         rows = write_dataset(Conversations(sieve, tasks, origin), kind, out, per_step=per_step)
     if as_json:
         print_json({"format": 1, "out": str(out), "as": kind, "rows": rows, "left_out": sieve.left_out})
@@ -61,7 +63,7 @@ def dataset(
         say(f"{out}: {rows} row(s).{describe_left_out(sieve.left_out)}")
 
 
-@with_play_flags
+@play_flags()
 def lessons(
     flags: PlayFlags,
     folder: RunFolder,
@@ -87,9 +89,9 @@ def lessons(
     """
     admission = Admission(False, include_held_out, system or ())
     options = LessonOptions(tasks, episodes, candidates, [*map(own_lesson, own or ())], admission)
-    with read_run(folder) as run, progress_bars() as progress:
-        job = Job(flags.layers(config, seed=seed, token_budget=token_budget), progress)
-        report = asyncio.run(learn_lessons(job, run, out, options))
+    with read_run(folder) as run:
+        plan = RunPlan(run, flags.choices(config, seed=seed, token_budget=token_budget))
+        report, _ = run_command(learn_lessons, plan, out, options)
     print_json(report.model_dump()) if as_json else _print_lessons(report)
     exit_if_quarantined([*report.faults], "episode")
 

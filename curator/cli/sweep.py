@@ -1,6 +1,5 @@
 """`curator sweep`."""
 
-import asyncio
 from typing import Annotated
 
 from rich import box
@@ -17,21 +16,21 @@ from curator.cli.options import (
     RunFolder,
     Which,
     exit_if_quarantined,
-    with_play_flags,
+    play_flags,
 )
-from curator.cli.terminal import note, out, plain, print_json, progress_bars, say
-from curator.evaluation import sweep as sweeping
-from curator.evaluation.metrics import row_utility
+from curator.cli.running import run_command
+from curator.cli.terminal import out, plain, print_json, say
+from curator.commands.replay import sweep_steps
 from curator.evaluation.sweep import Rate, Sweep
-from curator.jobs.stored_runs import check_hint, continue_run, find_playable, require_replayable
+from curator.plan.runs import RunPlan
 from curator.repair.earlier import reused_in
 from replay.records import Trajectory
-from replay.store.run import Run, require_run, write_run
+from replay.store.run import require_run, write_run
 
 _BAR = 8
 
 
-@with_play_flags
+@play_flags()
 def sweep(
     flags: PlayFlags,
     folder: RunFolder,
@@ -44,36 +43,16 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Measure the pass rate from every checkpoint of one trajectory, with and without a hint."""
-    if hint is not None:
-        check_hint(hint)
     require_run(folder)
     with write_run(folder) as run:
-        trajectory = find_playable(run, which)
-        setup, settings = continue_run(
-            run, flags.layers(config, token_budget=token_budget), trajectory.actor, other_actor
-        )
-        hint = hint or _best_hint(run, trajectory)
-        require_replayable(setup, [trajectory], hinted=hint is not None)
-        seeds = [*settings.seeds, *range(max(settings.seeds) + 1, max(settings.seeds) + samples)][:samples]
-
-        async def play() -> Sweep:
-            with progress_bars() as progress:
-                async with setup.replayer(run) as replayer:
-                    return await sweeping.sweep(replayer, trajectory, hint, seeds, progress)
-
-        result = asyncio.run(play())
+        plan = RunPlan(run, flags.choices(config, token_budget=token_budget), None, other_actor)
+        result, _ = run_command(sweep_steps, plan, which, hint, samples)
+        trajectory = run.find(which)
     if as_json:
         print_json(result.model_dump() | {"reused": reused_in(run)})
     else:
         _print_sweep(result, trajectory)
     exit_if_quarantined([point.fault for point in result.steps if point.fault], "checkpoint")
-
-
-def _best_hint(run: Run, trajectory: Trajectory) -> str | None:
-    rows = [row for row in run.rows if row.trajectory_id == trajectory.id and row.repair and not row.control]
-    best = max(rows, key=lambda row: (row_utility(row) or 0, row.system), default=None)
-    note(f"Using the hint of {best.system}." if best else "Without --hint, only BASE is played.", "dim")
-    return best.repair.repair_hint if best and best.repair else None
 
 
 def _print_sweep(result: Sweep, trajectory: Trajectory) -> None:

@@ -1,6 +1,5 @@
 """`curator label`, `curator train` and `curator starter build`."""
 
-import asyncio
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -20,18 +19,20 @@ from curator.cli.options import (
     PlayFlags,
     Seed,
     exit_if_quarantined,
-    with_play_flags,
+    play_flags,
 )
+from curator.cli.running import run_command
 from curator.cli.terminal import note, print_json, progress_bars, say
-from curator.jobs.curators import label_failures, train_by_grpo
-from curator.jobs.job import Job
-from curator.jobs.label_estimate import estimate_labels
-from curator.jobs.reuse import labels_for
+from curator.commands.label import label_failures
+from curator.commands.label_estimate import estimate_labels
+from curator.commands.train_curator import train_by_grpo, train_offline
+from curator.plan.choices import Choices
+from curator.plan.configs import plan_grpo, plan_labelling
+from curator.starter.recipe import BuildConfig
 from curator.training.labelling import LabelConfig
-from curator.training.recipes import DpoConfig, GrpoConfig, SftConfig
+from curator.training.recipes import DpoConfig, SftConfig
 from replay.errors import BadInput, Fatal
 from replay.progress import Progress
-from replay.settings.layers import Layers
 
 commands = Typer()
 _train, _starter = Typer(no_args_is_help=True), Typer(no_args_is_help=True)
@@ -42,7 +43,7 @@ commands.add_typer(_starter, name="starter", help="The starter kit.")
 
 
 @commands.command()
-@with_play_flags
+@play_flags()
 def label(
     flags: PlayFlags,
     path: ConfigFile,
@@ -60,18 +61,17 @@ def label(
 ) -> None:
     """Have a teacher propose repairs for failed training episodes, and replay them into SFT and DPO data."""
     models = {"teacher.name": teacher, "teacher.url": teacher_url, "student.name": student}
-    chosen = flags.layers(path, out=out and str(out), seed=seed, limit=limit, token_budget=token_budget, **models)
+    chosen = flags.choices(path, out=out and str(out), seed=seed, limit=limit, token_budget=token_budget, **models)
     if dry_run:
         config, estimate = chosen.read(LabelConfig), None
         try:
-            estimate = estimate_labels(chosen)
+            estimate = estimate_labels(plan_labelling(chosen, offline=True))
         except (BadInput, Fatal) as error:  # The commands may be meant for another machine, which has the tasks.
             note(f"warning: there is no estimate: {error}", "yellow")
         return print_launches(config, as_json, estimate)
-    with progress_bars() as progress:
-        manifest, faults = asyncio.run(label_failures(Job(chosen, progress)))
+    (manifest, faults), session = run_command(label_failures, plan_labelling(chosen))
     if as_json:
-        print_json(manifest.model_dump() | {"reused": progress.reused})
+        print_json(manifest.model_dump() | {"reused": session.progress.reused})
     else:
         counts = "{examples} examples and {pairs} pairs, from {candidates} repairs of {failures} failures"
         counts += ", {quarantined} quarantined"
@@ -89,19 +89,11 @@ def _offline(method: str, schema: type[SftConfig | DpoConfig], purpose: str) -> 
         dry_run: ShowLaunch = False,
         as_json: Json = False,
     ) -> None:
-        config = _layers(path, out, seed, overrides).read(schema)
+        config = _choices(path, out, seed, overrides).read(schema)
         if dry_run:
             return print_launches(config, as_json)
-        from curator.training.offline import train_dpo, train_sft
-
         with as_rank_zero(), progress_bars() as progress:
-            labels = labels_for(config)
-            final = (
-                train_dpo(config, progress, labels)
-                if isinstance(config, DpoConfig)
-                else train_sft(config, progress, labels)
-            )
-            _print_adapter(final, config.role, progress, as_json)
+            _print_adapter(train_offline(config, progress), config.role, progress, as_json)
 
 
 _offline("sft", SftConfig, "Train a new LoRA, as a joint curator, a selector or a decoder, on repairs that helped.")
@@ -109,7 +101,7 @@ _offline("dpo", DpoConfig, "Train a joint curator or a decoder further, on repai
 
 
 @_train.command()
-@with_play_flags
+@play_flags(but=["lessons", "max_turns"])
 def grpo(
     flags: PlayFlags,
     path: ConfigFile,
@@ -120,14 +112,14 @@ def grpo(
     as_json: Json = False,
 ) -> None:
     """Train a joint or a factorized curator further, with live replay utility as the reward."""
-    chosen = flags.layers(path, out=out and str(out), seed=seed, **{"curator.vllm": curator_vllm})
+    plan = plan_grpo(flags.choices(path, out=out and str(out), seed=seed, **{"curator.vllm": curator_vllm}))
     if dry_run:
-        return print_launches(chosen.read(GrpoConfig), as_json)
-    with as_rank_zero(), progress_bars() as progress:
-        lines = asyncio.run(train_by_grpo(Job(chosen, progress)))
-    final = Path(chosen.read(GrpoConfig).out, "final")
+        return print_launches(plan.settings, as_json)
+    with as_rank_zero():
+        lines, session = run_command(train_by_grpo, plan)
+    final = Path(plan.settings.out, "final")
     advice = f"Use it with: curator repair RUN --curator {shlex.quote(str(final))}"
-    report_training(final, lines, advice, as_json, {"steps": progress.reused["steps"]})
+    report_training(final, lines, advice, as_json, {"steps": session.progress.reused["steps"]})
 
 
 @_starter.command()
@@ -135,16 +127,16 @@ def build(
     path: ConfigFile, out: Out = None, seed: Seed = None, overrides: Overrides = None, as_json: Json = False
 ) -> None:
     """Make the starter tokenizer, base and actor from nothing."""
-    chosen = _layers(path, out, seed, overrides)
+    chosen = _choices(path, out, seed, overrides)
     from curator.starter import build as starter
 
     with progress_bars() as progress:
-        final = starter.build(chosen.read(starter.BuildConfig), progress)
+        final = starter.build(chosen.read(BuildConfig), progress)
     _print_result(final, f"The models are {final / 'base'} and {final / 'actor'}.", progress, as_json)
 
 
-def _layers(path: Path, out: Path | None, seed: int | None, overrides: list[str] | None) -> Layers:
-    return Layers.of_command(path, {"out": out and str(out), "seed": seed}, overrides)
+def _choices(path: Path, out: Path | None, seed: int | None, overrides: list[str] | None) -> Choices:
+    return Choices.of_command(path, {"out": out and str(out), "seed": seed}, overrides)
 
 
 def _print_adapter(final: Path, role: str, progress: Progress, as_json: bool) -> None:

@@ -7,10 +7,10 @@ from typer import Argument, Exit, Option, Typer
 
 from curator.cli.options import Json, Outside, Overrides
 from curator.cli.terminal import note, print_json, say
-from curator.jobs.resolver import RunSettings
-from curator.jobs.worlds import find_tasks, place_engine
+from curator.plan.choices import Choices
+from curator.plan.resolver import RunSettings, plan_engine
+from curator.worlds import find_tasks
 from replay.errors import BadInput, Fatal
-from replay.settings.layers import Layers
 from replay.worlds.fitness import find_problems
 
 commands = Typer(no_args_is_help=True, help="Work on a world of your own.")
@@ -31,8 +31,8 @@ def check(
 
     async def examine() -> None:
         flags = {"engine.world": world, "engine.outside": outside}
-        given = Layers.of_command(None, flags, overrides).read(RunSettings).engine
-        found = find_tasks(place_engine(given, tasks))
+        (chosen := Choices.of_command(None, flags, overrides)).read(RunSettings)
+        found = find_tasks(plan_engine(chosen, tasks))
         task_ids.extend(found.select(tasks) if tasks else sorted(found.task_ids()))
         async for problem in find_problems(found, task_ids):
             problems.extend([problem] * (problem not in problems))

@@ -11,12 +11,13 @@ from pydantic import ValidationError
 from actor_rl.models.files import Weights, find_folder, find_weights
 from curator.curators.chat_models import Model, portable, trained_for
 from curator.curators.prompt_text import Role, task_text
-from curator.curators.protocol import PROMPT_KEYS, Curator, CuratorSettings, JointCurator
+from curator.curators.protocol import PROMPT_KEYS, Curator, CuratorSettings, JointCurator, prompts_for
 from curator.curators.provenance import Provenance, marked, read_provenance
 from replay.errors import BadInput
 from replay.protocols import Facts
 from replay.records import Trajectory
 from replay.settings.layers import Layers, Source
+from replay.settings.loader import Table
 
 _ENDPOINT_TOKENS = 4096
 
@@ -24,8 +25,12 @@ _ENDPOINT_TOKENS = 4096
 class CuratorModel:
     """A curator whose models have been found and checked, but not yet loaded."""
 
-    def __init__(self, settings: CuratorSettings, role: Role | None, chosen: set[str]) -> None:
-        """With `role`, it is only that part of a curator. `chosen` are the settings that are no defaults."""
+    def __init__(self, given: CuratorSettings, prompts: Table, role: Role | None) -> None:
+        """`prompts` are those of its world. With `role`, it is only that part of a curator."""
+        if not given.name and not given.url:
+            raise BadInput("the curator needs a name: an adapter or a chat model, as a folder or a hub id")
+        layers = with_curator_defaults(Layers.of(given), prompts, role)
+        settings = portable(layers.read(CuratorSettings))
         if settings.decoder and settings.url:
             raise BadInput(
                 "a chat endpoint cannot score a factorized curator's steps. Give a vLLM server as --curator-vllm, "
@@ -33,7 +38,8 @@ class CuratorModel:
             )
         if settings.abstain_below is not None and settings.url:
             raise BadInput("abstain_below needs the curator's probabilities. Give a vLLM server as --curator-vllm.")
-        self.settings, self._chosen = settings, chosen
+        self.given, self.settings = given, settings
+        self._chosen = layers.given(since=Source.MODEL)
         names: dict[Role, str] = {role or "joint": settings.name}
         if settings.decoder:
             names = {"selector": settings.name, "decoder": settings.decoder}
@@ -130,17 +136,17 @@ class CuratorModel:
         return curator_of(load_parts(self.weights, self.settings), self.weights, self.settings)
 
 
-def find_curator(chosen: Layers, role: Role | None = None) -> CuratorModel:
-    """`chosen` holds keys of `CuratorSettings`. With `role`, the model is only that part of a curator."""
-    layers = with_curator_defaults(chosen, role)
-    return CuratorModel(portable(layers.read(CuratorSettings)), role, layers.given(since=Source.MODEL))
+def find_curator(given: CuratorSettings | Table, prompts: Table, role: Role | None = None) -> CuratorModel:
+    settings = given if isinstance(given, CuratorSettings) else Layers.of(given).read(CuratorSettings)
+    return CuratorModel(settings, prompts, role)
 
 
-def with_curator_defaults(chosen: Layers, role: Role | None = None) -> Layers:
-    """Adds what the models were trained for, and the parts of a folder that GRPO wrote."""
+def with_curator_defaults(chosen: Layers, prompts: Table, role: Role | None = None) -> Layers:
+    """Adds the world's prompts, what the models were trained for, and the parts of a folder that GRPO wrote."""
+    chosen = chosen.add(Source.WORLD, prompts)
     given = chosen.read(CuratorSettings)
     if not given.name and not given.url:
-        raise BadInput("the curator needs a name: an adapter or a chat model, as a folder or a hub id")
+        return chosen
     if not given.url and not given.decoder and role is None:
         folder, _ = find_folder(given.name, given.revision)
         for parts in ({"name": "joint"}, {"name": "selector", "decoder": "decoder"}):
@@ -188,7 +194,9 @@ def render_curator_input(
     role = role or recorded or ("joint" if step_id is None else "decoder")
     if role == "decoder" and step_id not in range(len(failure.steps)):
         raise BadInput(f"a decoder needs a step_id from 0 to {len(failure.steps) - 1}")
-    model = find_curator(Layers.of({"name": str(curator), "allow_mismatch": True, **settings}), role)
+    model = find_curator(
+        {"name": str(curator), "allow_mismatch": True, **settings}, prompts_for(failure.calls_tools), role
+    )
     form = model.settings.form(role, PromptTokenizer(model.weights[role], model.settings).fits)
     for messages in form.inputs(task_text(failure), failure.steps, step_id):
         return [{"role": message.role, "content": message.content} for message in messages]

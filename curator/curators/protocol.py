@@ -16,6 +16,7 @@ from replay.settings.schema import ModelSettings
 
 PROMPT_KEYS: dict[Role, str] = {"joint": "prompt", "selector": "selector_prompt", "decoder": "decoder_prompt"}
 GENERAL_PROMPTS = {key: f"prompts/curator/{role}_v1.txt" for role, key in PROMPT_KEYS.items()}
+APPWORLD_PROMPTS = {key: f"prompts/factorized_curator/{role}_v1.txt" for role, key in PROMPT_KEYS.items()}
 """These speak of no particular world."""
 UNREADABLE = Proposal(raw="", repair=None, reason="the trajectory has no step, or does not fit the curator's context")
 
@@ -50,13 +51,9 @@ class CuratorSettings(ModelSettings):
     decoder: str = Field(default="", description="The model that writes the hint, if `name` is only to pick the step.")
     base: str = Field(default="", description="The model to put the adapter on, in place of the one that it names.")
     base_revision: str = Field(default="", description="The hub commit, branch or tag of that base.")
-    prompt: str = Field(default="prompts/factorized_curator/joint_v1.txt", description="A joint curator's prompt file.")
-    selector_prompt: str = Field(
-        default="prompts/factorized_curator/selector_v1.txt", description="A selector's prompt file."
-    )
-    decoder_prompt: str = Field(
-        default="prompts/factorized_curator/decoder_v1.txt", description="A decoder's prompt file."
-    )
+    prompt: str = Field(default=GENERAL_PROMPTS["prompt"], description="A joint curator's prompt file.")
+    selector_prompt: str = Field(default=GENERAL_PROMPTS["selector_prompt"], description="A selector's prompt file.")
+    decoder_prompt: str = Field(default=GENERAL_PROMPTS["decoder_prompt"], description="A decoder's prompt file.")
     first_step: Literal[0, 1] = Field(default=0, description="The number that the curator knows the first step by.")
     temperature: float = Field(default=0.0, ge=0, description="The sampling temperature, where 0 is greedy.")
     turn_tokens: int = Field(
@@ -138,3 +135,8 @@ class FactorizedCurator:
 
 def draw_step(chances: Sequence[float], trajectory_id: str, draw: int) -> int:
     return random.Random(derive_seed("step", trajectory_id, draw)).choices(range(len(chances)), chances)[0]
+
+
+def prompts_for(calls_tools: bool) -> dict[str, str]:
+    """For episodes whose world is not at hand."""
+    return GENERAL_PROMPTS if calls_tools else APPWORLD_PROMPTS

@@ -14,20 +14,21 @@ from actor_rl.models.loader import device_for
 from actor_rl.models.memory import Footprint, Need, device_memory
 from actor_rl.recipe import Lora
 from actor_rl.trainer.metrics_log import check_trackers
+from curator.commands.train_curator import labels_for
 from curator.curators.chat_models import Model
-from curator.curators.from_settings import find_curator
-from curator.curators.prompt_text import task_text
+from curator.curators.from_settings import CuratorModel, find_curator
+from curator.curators.prompt_text import Role, task_text
 from curator.doctor.findings import TROUBLE, Finding, Forecast, gib
-from curator.doctor.plan import Asking, Plan, Playing, Training
 from curator.doctor.trial_updates import Trial, try_canopy, try_grpo, try_offline
-from curator.jobs.actor import setup_for_training
-from curator.jobs.actor_setup import ActorSetup
-from curator.jobs.job import Job
-from curator.jobs.resolver import curator_for, resolve
-from curator.jobs.reuse import labels_for
+from curator.doctor.workload import Asking, Playing, Training, Workload
+from curator.plan.configs import plan_canopy
+from curator.plan.resolver import Plan, curator_in, named_curator, plan_play
 from curator.repair.cost_estimate import estimate_collection
+from curator.session.actor_setup import ActorSetup
+from curator.session.session import Session
 from curator.training.label_files import Example, Labels, Preference
 from curator.training.recipes import ActorConfig, DpoConfig, GrpoConfig, SftConfig
+from curator.worlds import STARTER, WORLDS
 from replay.actions.conversation import seen_at
 from replay.actions.formats import action_format
 from replay.errors import BadInput, Fault
@@ -35,8 +36,7 @@ from replay.progress import Progress
 from replay.protocols import Request
 from replay.records import FAILED, Message, Repair, Step, Trajectory
 from replay.settings.engines import AppWorldSettings, EngineSettings
-from replay.settings.layers import Layers
-from replay.settings.schema import ModelSettings, PlaySettings
+from replay.settings.schema import ModelSettings
 from replay.store.run import write_run
 
 _TURNS, _TOKENS = 10, 1024
@@ -62,7 +62,7 @@ class _TooLarge(Exception):
 class Rehearsal:
     """The episode that an actor plays is what the curators read, and what stands in for missing labels."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Workload) -> None:
         self._plan, self._episode, self._episode_tokens = plan, _MADE_UP, 0
         self._engine: EngineSettings = AppWorldSettings()
 
@@ -85,19 +85,19 @@ class Rehearsal:
             gc.collect()
 
     async def _play(self, part: Playing, number: int) -> Finding:
-        whole = resolve(PlaySettings, part.layers, part.tasks)
+        whole = plan_play(part.chosen, part.tasks).settings
         actor, self._engine = whole.actor, whole.engine
         short = {"max_turns": min(actor.max_turns, _TURNS), "max_tokens": min(actor.max_tokens, _TOKENS)}
         # With the memo, a world might not be started at all.
         engine = whole.engine.model_copy(update={"memo": ""})
-        setup = ActorSetup(whole.model_copy(update={"actor": actor.model_copy(update=short), "engine": engine}))
+        setup = ActorSetup(Plan(whole.model_copy(update={"actor": actor.model_copy(update=short), "engine": engine})))
         assert isinstance(setup.actor, Model)
         need = _sampling(setup.actor, whole.concurrency)
         task_ids = setup.tasks.select(part.tasks) if part.tasks else sorted(setup.tasks.task_ids())
         task_id = min(task_ids, key=lambda own: own in setup.no_hints)
         with write_run(self._plan.scratch / f"episode-{number}") as run:
             setup.bind(run)
-            async with setup.replayer(run) as replayer:
+            async with Session().replayer(setup, run) as replayer:
                 await (await replayer.engine.open(task_id)).close()  # So that the engine's start is not timed.
                 began = time.perf_counter()
                 episode = run.find(*await replayer.collect([task_id], 1, Progress()))
@@ -124,7 +124,7 @@ class Rehearsal:
         return _sized(Finding("", "ok", detail), forecast, need, actor)
 
     async def _ask(self, part: Asking) -> Finding:
-        model = find_curator(curator_for(self._engine, part.layers))
+        model = curator_in(self._engine, part.curator)
         settings = model.settings
         need = _sampling(next(iter(model.parts.values())), settings.batch_size)
         async with model.open() as curator:
@@ -143,12 +143,12 @@ class Rehearsal:
         return _sized(finding, forecast, need, settings)
 
     async def _train(self, part: Training) -> Finding:
-        config = part.layers.read(part.schema)
+        config = part.chosen.read(part.schema)
         if isinstance(config, SftConfig | DpoConfig):
             return self._offline(part, config)
         if isinstance(config, GrpoConfig):
             return await self._grpo(part, config)
-        return await self._canopy(part, setup_for_training(Job(part.layers, Progress()))[0])
+        return await self._canopy(part, plan_canopy(part.chosen).settings)
 
     async def _canopy(self, part: Training, config: ActorConfig) -> Finding:
         model, train, episode = Model(config.actor, "actor"), config.train, self._episode
@@ -166,7 +166,7 @@ class Rehearsal:
         return _trained(trial, f"{train.steps} steps", tokens, need, config.actor, config.node)
 
     async def _grpo(self, part: Training, config: GrpoConfig) -> Finding:
-        start, train = find_curator(self._in_world(config)), config.train
+        start, train = self._start(config), config.train
         if not all(own.is_adapter for own in start.parts.values()):
             raise BadInput("GRPO starts from the weights of an adapter, such as the one that SFT made")
         check_trackers(train.trackers)
@@ -180,7 +180,7 @@ class Rehearsal:
 
     def _offline(self, part: Training, config: SftConfig | DpoConfig) -> Finding:
         """The batch is that of the longest examples, which needs the most memory."""
-        start, labels = find_curator(self._in_world(config), config.role), _labels(config)
+        start, labels = self._start(config, config.role), _labels(config)
         if not start.weights:
             raise BadInput("a curator is trained from its weights. Leave out curator.url.")
         check_trackers(config.trackers)
@@ -208,9 +208,11 @@ class Rehearsal:
         work = f"{config.epochs:g} epoch(s) of {'' if labels else 'an assumed '}{len(examples):,} examples"
         return _trained(trial, work, tokens, sized(trial.tokens), start.settings, config.node)
 
-    def _in_world(self, config: SftConfig | DpoConfig | GrpoConfig) -> Layers:
-        labels = _labels(config)
-        return labels.curator(config.curator) if labels else curator_for(self._engine, Layers.of(config.curator))
+    def _start(self, config: SftConfig | DpoConfig | GrpoConfig, role: Role | None = None) -> CuratorModel:
+        if labels := _labels(config):
+            return labels.curator(config.curator, role)
+        named = named_curator(config.curator, starter=self._engine.root == STARTER)
+        return find_curator(named, WORLDS[self._engine.kind].curator, role)
 
     def _made_up_pair(self) -> Preference:
         episode, scores = self._episode, dict.fromkeys(("utility", "confirmed_utility", "rejected_utility"), 0.0)

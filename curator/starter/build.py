@@ -5,35 +5,17 @@ from typing import Any
 
 import torch
 import transformers
-from pydantic import Field
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase, Qwen3Config, Qwen3ForCausalLM
 
 from curator.curators.provenance import Provenance, weights_digest
 from curator.starter.corpus import ACTOR_SETTINGS, CURATOR_SETTINGS, Corpus
-from curator.starter.pretraining import Phase, pretrain
+from curator.starter.pretraining import pretrain
+from curator.starter.recipe import BuildConfig, Shape
 from curator.starter.tokenizer import CONTEXT, train_tokenizer
 from curator.training.folder import training_folder
 from replay.progress import Progress
-from replay.settings.loader import Config
 from replay.settings.prompts import Prompt
 from replay.store.output_folder import replacing
-
-
-class Shape(Config):
-    hidden_size: int = Field(default=128, gt=0, description="The width of the model.")
-    intermediate_size: int = Field(default=384, gt=0, description="The width of its feed-forward layers.")
-    num_hidden_layers: int = Field(default=4, gt=0, description="The number of layers.")
-    num_attention_heads: int = Field(default=4, gt=0, description="The number of attention heads in each layer.")
-    head_dim: int = Field(default=32, gt=0, multiple_of=2, description="The width of each attention head.")
-
-
-class BuildConfig(Config):
-    out: str = Field(description="The folder that the models are written to.")
-    seed: int = Field(default=42, description="The seed of the first weights and of the training data.")
-    threads: int = Field(default=1, gt=0, description="The CPU threads that torch may use.")
-    model: Shape = Field(default=Shape(), description="The size of the model.")
-    base: Phase = Field(description="The first phase of training, which makes the base from random weights.")
-    actor: Phase = Field(description="The second phase, which makes the actor from the base.")
 
 
 def build(config: BuildConfig, progress: Progress) -> Path:

@@ -6,28 +6,19 @@ from pathlib import Path
 
 import orjson
 import torch
-from pydantic import Field
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from curator.starter.corpus import Corpus
 from curator.starter.muon import Muon
+from curator.starter.recipe import MICRO_BATCHES, Phase
 from curator.starter.tokenizer import ASSISTANT
 from replay.files import write_atomically
 from replay.progress import Progress
 from replay.records import Message
-from replay.settings.loader import Config
 
 log = logging.getLogger(__name__)
 
 _CHECKPOINT_EVERY = 100
-_MICRO_BATCHES = 3
-
-
-class Phase(Config):
-    steps: int = Field(gt=0, description="The number of training steps.")
-    batch_size: int = Field(default=32, ge=_MICRO_BATCHES, description="The conversations in each training step.")
-    learning_rate: float = Field(gt=0, description="The highest learning rate, reached after the warm-up.")
-    curator_share: float = Field(default=0, ge=0, le=1, description="The share of conversations that are a curator's.")
 
 
 def pretrain(
@@ -83,7 +74,7 @@ def _backward(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, batch:
     chats = [[message.model_dump() for message in conversation] for conversation in batch]
     encoded = sorted(tokenizer.apply_chat_template(chats, return_dict=False), key=len)
     assistant = tokenizer.convert_tokens_to_ids(ASSISTANT)
-    size = -(-len(encoded) // _MICRO_BATCHES)
+    size = -(-len(encoded) // MICRO_BATCHES)
 
     # Rows of similar length share a micro-batch. Padding is on the right, where causal attention never sees it.
     micro_batches = []

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
-from curator.curators.protocol import GENERAL_PROMPTS, CuratorSettings
+from curator.curators.from_settings import CuratorModel, find_curator
+from curator.curators.prompt_text import Role
+from curator.curators.protocol import CuratorSettings, prompts_for
 from replay.errors import BadInput
 from replay.files import digest, expand, file_digest
 from replay.records import Record, Repair, Step
-from replay.settings.layers import Layers, Source
 from replay.store.jsonl import read_record, read_records
 from replay.store.output_folder import is_free
 from replay.store.run import HEADER, Header
@@ -71,10 +72,9 @@ class Labels:
     derived: Mapping[Path, Mapping[str, Sequence[Any]]] = field(default_factory=dict)
     """The labels of a repaired run, which has no files of them, or of a folder that is used in part."""
 
-    def curator(self, settings: CuratorSettings) -> Layers:
-        """The settings of a curator that is trained on these, with the prompts that suit their world."""
-        general = any(manifest.calls_tools for manifest in self.manifests.values())
-        return Layers.of(settings).add(Source.WORLD, GENERAL_PROMPTS if general else {})
+    def curator(self, settings: CuratorSettings, role: Role | None = None) -> CuratorModel:
+        """A curator that is to be trained on these, with the prompts that suit their world."""
+        return find_curator(settings, prompts_for(any(one.calls_tools for one in self.manifests.values())), role)
 
     @property
     def hash(self) -> str:

@@ -13,7 +13,6 @@ from transformers import TrainerCallback
 from actor_rl.models.adapters import save_adapter
 from actor_rl.trainer.metrics_log import MetricsLog, check_trackers, open_journal
 from actor_rl.trainer.ranks import current_ranks
-from curator.curators.from_settings import find_curator
 from curator.curators.prompt_text import PromptFormat
 from curator.curators.prompt_tokens import PromptTokenizer
 from curator.training.continuation import begun_with, with_targets
@@ -39,7 +38,7 @@ def train_sft(config: SftConfig, progress: Progress, labels: Labels | None = Non
     labels = labels or find_labels(config.labels)
     if not (examples := labels.examples()):
         raise BadInput("the labels hold no example: no repair helped. Label more episodes.")
-    start = find_curator(labels.curator(config.curator), config.role)
+    start = labels.curator(config.curator, config.role)
     if weights := start.weights.get(config.role):
         lora = with_targets(config.lora, weights, begun_with(Path(config.out), _CHECKPOINTS))
         config = config.model_copy(update={"lora": lora})
@@ -56,7 +55,7 @@ def train_dpo(config: DpoConfig, progress: Progress, labels: Labels | None = Non
     pairs = [p for p in labels.preferences() if config.role == "joint" or p.repair.step_id == p.rejected.step_id]
     if not pairs:
         raise BadInput(f"the labels hold no pair for a {config.role}. Label more episodes, or more candidates.")
-    start = find_curator(labels.curator(config.curator), config.role)
+    start = labels.curator(config.curator, config.role)
     system = config.system or ("Joint DPO" if config.role == "joint" else f"{start.system} + DPO decoder")
     parent = start.parent if system == start.system else start.system  # A further round of the same system.
     lineage = Lineage("dpo", start, labels, config.model_dump(exclude=_INCIDENTAL), system, parent, len(pairs))

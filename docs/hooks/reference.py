@@ -20,8 +20,8 @@ from curator.cli.main import app
 from curator.cli.options import PlayFlags
 from curator.curators.protocol import CuratorSettings
 from curator.evaluation.evaluation import EvalConfig
-from curator.jobs.resolver import RunSettings
-from curator.starter.build import BuildConfig
+from curator.plan.resolver import RunSettings
+from curator.starter.recipe import BuildConfig
 from curator.training.labelling import LabelConfig
 from curator.training.recipes import ActorConfig, DistilConfig, DpoConfig, GrpoConfig, SftConfig, Shape
 from replay.settings.engines import ENGINES, EngineSettings

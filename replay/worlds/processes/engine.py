@@ -91,6 +91,7 @@ class ProcessEngine(ABC):
             raise
         loop = asyncio.get_running_loop()
         began, slow, has_core = loop.time(), False, True
+        timer: asyncio.TimerHandle
 
         def step_aside() -> None:
             """A few slow steps make way for others. If all did, they would slow each other down without bound."""

@@ -125,7 +125,8 @@ class ProcessWorld:
 
     async def judge(self) -> Judgement:
         verdict = FAILED if self._forfeited or self._flags else await self._host.judge(self)
-        return Judgement(verdict, sorted(self._flags), footprint=self._process and self._host.footprint(self._process))
+        footprint = self._host.footprint(self._process) if self._process else None
+        return Judgement(verdict, sorted(self._flags), footprint=footprint)
 
     async def close(self) -> None:
         self._paused = False

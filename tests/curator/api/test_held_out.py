@@ -8,7 +8,7 @@ import pytest
 
 import curator
 from benchmarks.rig import serve_chat
-from curator.jobs.reuse import labels_for
+from curator.commands.train_curator import labels_for
 from curator.training.recipes import SftConfig
 from replay.files import digest
 from tests.curator.api.desk import HINT, Adviser

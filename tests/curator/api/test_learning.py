@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import curator
+from curator.commands.train_curator import labels_for
 from replay.files import bundled
 from tests.curator.api.desk import CUSTOMERS, HINT, WRONG, Adviser, Clerk, Desk
 
@@ -148,7 +149,6 @@ def test_an_actor_without_weights_cannot_be_distilled(repaired, tmp_path):
 
 
 def test_a_repaired_run_serves_as_labels(repaired):
-    from curator.jobs.reuse import labels_for
     from curator.training.recipes import DpoConfig
 
     (manifest,) = labels_for(DpoConfig(out="o", labels=str(repaired), curator={"name": "m"})).manifests.values()

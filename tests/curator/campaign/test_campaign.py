@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from curator.campaign.recipe import SYSTEMS
 from curator.cli.main import app
 from curator.curators.from_settings import find_curator
-from replay.settings.layers import Layers
+from curator.curators.protocol import APPWORLD_PROMPTS
 
 CONFIG = Path(__file__).with_name("miniature.toml")
 
@@ -31,7 +31,7 @@ def test_a_miniature_campaign(tmp_path, memo_path, monkeypatch):
     command("adapters", "verify", release)
     listed = json.loads(command("adapters", "list", release, "--json").stdout)["adapters"]
     assert len(listed) == 12 and str(tmp_path) not in json.dumps(listed)
-    assert find_curator(Layers.of({"name": str(release / "adapters/step3_grpo/R4-SFT")})).system == "GRPO R4-SFT"
+    assert find_curator({"name": str(release / "adapters/step3_grpo/R4-SFT")}, APPWORLD_PROMPTS).system == "GRPO R4-SFT"
     validation, dev = (
         json.loads(command("report", release / f"results/{split}/rows.jsonl", "--json").stdout)["systems"]
         for split in ("validation", "dev")
@@ -62,7 +62,7 @@ def test_our_own_recipe_under_two_training_seeds(tmp_path, memo_path):
     flags = [f"--set={key}={value}" for key, value in changes.items()]
     release = Path(json.loads(command("campaign", CONFIG, "--out", tmp_path, *flags, "--json").stdout)["release"])
     command("adapters", "verify", release)
-    assert find_curator(Layers.of({"name": str(release / "adapters/recommended")})).system == "Recommended"
+    assert find_curator({"name": str(release / "adapters/recommended")}, APPWORLD_PROMPTS).system == "Recommended"
     dev = json.loads(command("report", release / "results/dev/rows.jsonl", "--json").stdout)["systems"]
     assert dev["Recommended"]["training_seeds"] == ["Recommended, seed 1", "Recommended, seed 2"]
     assert dev["Teacher"]["macro"]["paired"] and "Recommended, seed 1 / plain restart" in dev

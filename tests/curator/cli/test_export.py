@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from curator.cli.export import keeping_earlier
-from curator.jobs.export import export_runs
+from curator.commands.export import export_runs
 from replay.errors import BadInput
 from replay.importers.trajectories import import_paths
 from replay.progress import Progress

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.rig import completion, serve_chat
-from curator.jobs.resolver import RunSettings
+from curator.plan.resolver import RunSettings
 
 
 @pytest.fixture(autouse=True)

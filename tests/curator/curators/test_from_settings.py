@@ -11,12 +11,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from curator.curators.from_settings import find_curator, render_curator_input
 from curator.curators.prompt_text import PromptFormat
-from curator.curators.protocol import FactorizedCurator
+from curator.curators.protocol import APPWORLD_PROMPTS, FactorizedCurator
 from curator.starter.program import solution
 from replay.errors import BadInput
 from replay.files import bundled
 from replay.records import FAILED, Message, Proposal, Repair, Step, Trajectory
-from replay.settings.layers import Layers
 
 STEP2 = "adapters/step2_supervision"
 FACTORIZED = {"name": f"{STEP2}/selector_sft", "decoder": f"{STEP2}/decoder_dpo"}
@@ -42,7 +41,7 @@ def foreign(tmp_path):
 
 
 async def test_a_factorized_curator_equals_plain_peft(failure):
-    async with find_curator(Layers.of(FACTORIZED)).open() as curator:
+    async with find_curator(FACTORIZED, APPWORLD_PROMPTS).open() as curator:
         proposal = await curator.propose(failure)
 
     base, tokenizer = (kind.from_pretrained(bundled("adapters/base")) for kind in (AutoModelForCausalLM, AutoTokenizer))
@@ -104,7 +103,7 @@ def test_a_long_trajectory_is_fitted_with_every_step(failure):
     ],
 )
 def test_a_curator_knows_its_system(table, system, parent, caplog):
-    model = find_curator(Layers.of(table))
+    model = find_curator(table, APPWORLD_PROMPTS)
     assert (model.system, model.parent, caplog.text) == (system, parent, "")
 
 
@@ -120,7 +119,7 @@ def test_a_curator_knows_its_system(table, system, parent, caplog):
 )
 def test_parts_that_do_not_go_together_are_refused(table, message):
     with pytest.raises(BadInput, match=message):
-        find_curator(Layers.of(table))
+        find_curator(table, APPWORLD_PROMPTS)
 
 
 def test_a_hub_adapter_with_no_prompt_hash_needs_the_users_prompt(foreign, failure, tmp_path, monkeypatch):
@@ -132,12 +131,12 @@ def test_a_hub_adapter_with_no_prompt_hash_needs_the_users_prompt(foreign, failu
     prompt.write_text("Be brief.\n--- user ---\n{% for step in steps %}[{{ step.id }}]{% endfor %}")
     for given in ({}, {"prompt": str(prompt)}, {"first_step": 1}):
         with pytest.raises(BadInput, match=r"does not record the prompt.*curator\.first_step"):
-            find_curator(Layers.of({"name": name, **given}))
+            find_curator({"name": name, **given}, APPWORLD_PROMPTS)
     assert (
-        find_curator(Layers.of({"name": name, "prompt": str(prompt), "first_step": 1})).facts()["curator.model"]
+        find_curator({"name": name, "prompt": str(prompt), "first_step": 1}, APPWORLD_PROMPTS).facts()["curator.model"]
         == f"{name}@0a1b2c"
     )
-    find_curator(Layers.of({"name": name, "prompt": str(prompt), "first_step": 1})).weights["joint"].fetch()
+    find_curator({"name": name, "prompt": str(prompt), "first_step": 1}, APPWORLD_PROMPTS).weights["joint"].fetch()
     ((repository,), small), (_, whole) = asked
     assert (repository, whole["revision"]) == ("someone/curators", "0a1b2c")
     assert set(whole["allow_patterns"]) - set(small["allow_patterns"]) == {"step2/joint/*.safetensors"}

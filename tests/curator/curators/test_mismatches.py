@@ -8,18 +8,18 @@ import pytest
 import curator
 from benchmarks.rig import serve_chat
 from curator.curators.from_settings import find_curator
-from curator.jobs.actor_setup import ActorSetup
-from curator.jobs.resolver import RunSettings, curator_for, resolve
+from curator.curators.protocol import GENERAL_PROMPTS
+from curator.plan.choices import Choices
+from curator.plan.resolver import plan_play
+from curator.session.actor_setup import ActorSetup
 from replay.files import bundled
-from replay.settings.engines import EngineSettings
-from replay.settings.layers import Layers
 
 JOINT, OTHER_PROMPT = "adapters/step2_supervision/joint_sft", "prompts/curator/joint_v1.txt"
 SHOP = f"{bundled('examples/shop.py')}:Shop"
 
 
 def actor_setup(**actor):
-    return ActorSetup(resolve(RunSettings, Layers.of({"actor": actor, "engine": {"world": SHOP}})))
+    return ActorSetup(plan_play(Choices.of({"actor": actor, "engine": {"world": SHOP}})))
 
 
 @pytest.mark.parametrize(
@@ -74,8 +74,9 @@ def test_no_shipped_model_is_refused_for_a_worlds_prompts():
         if role == "actor":
             assert not actor_setup(name=str(file.parent)).actor.mismatches
         else:
-            chosen = curator_for(EngineSettings(world=SHOP), Layers.of({"name": str(file.parent)}))
-            assert not find_curator(chosen, None if role == "base" else role).mismatches
+            assert not find_curator(
+                {"name": str(file.parent)}, GENERAL_PROMPTS, None if role == "base" else role
+            ).mismatches
 
 
 def test_the_report_says_so_under_any_name(invoke, tmp_path):

@@ -14,8 +14,8 @@ from actor_rl.canopy import CanopyTrainer
 from actor_rl.trainer.parking import Parking
 from actor_rl.trainer.policy_gradient import Learner
 from actor_rl.vllm import transfer
-from curator.jobs.actor import examine_actor, train_actor
-from curator.jobs.curators import train_by_grpo
+from curator.commands.actor import examine_actor, train_actor
+from curator.commands.train_curator import train_by_grpo
 from replay.errors import BadInput, Fatal
 from replay.files import bundled
 from tests.curator.training.test_on_vllm import FLAGS, MODES, SMALL
@@ -89,7 +89,9 @@ def weights(folder):
 async def test_every_way_stays_on_policy_and_trains_the_same_weights(job, no_gpu_needed, tmp_path):
     for name, chosen in {"disk": {}, "shared": SHARED, "ipc": IPC, "nccl": NCCL}.items():
         with server_for(chosen) as server:
-            lines = await train_actor(job("actor", tmp_path / name, **TWO_GROUPS | chosen | {"actor.vllm": server.url}))
+            lines = await train_actor(
+                *job("actor", tmp_path / name, **TWO_GROUPS | chosen | {"actor.vllm": server.url})
+            )
             assert not server.routes.engine.paused
         paths = [path for path, _ in server.requests]
         assert lines[1]["kl"] > 0 and paths.count("/collective_rpc") == (2 if name in ("disk", "shared") else 0)
@@ -111,7 +113,7 @@ async def test_a_group_is_learned_from_while_a_slower_one_is_played(job, monkeyp
     monkeypatch.setattr(CanopyTrainer, "_rollout", slow_at_first)
     with server_for({}) as server:
         chosen = TWO_GROUPS | {"actor.vllm": server.url, "train.steps": 1}
-        (line,) = await train_actor(job("actor", tmp_path, **chosen))
+        (line,) = await train_actor(*job("actor", tmp_path, **chosen))
     assert gathered == [2, 2] and line["updates"] == 1 and line["action_tokens"] == line["tokens"]
 
 
@@ -119,7 +121,7 @@ async def test_a_group_is_learned_from_while_a_slower_one_is_played(job, monkeyp
 async def test_on_shared_gpus_one_side_has_always_made_room(job, no_gpu_needed, watch_turns, tmp_path, chosen):
     with server_for(chosen) as server:
         seen = watch_turns(server)
-        await train_actor(job("actor", tmp_path, **TWO_GROUPS | chosen | {"actor.vllm": server.url}))
+        await train_actor(*job("actor", tmp_path, **TWO_GROUPS | chosen | {"actor.vllm": server.url}))
     assert seen == {("sampled", True, False), ("restored", True, True), ("learned", False, True)}
 
 
@@ -128,7 +130,7 @@ async def test_a_curator_takes_turns_with_its_server_too(job, labels, watch_turn
     train |= {"warmup_steps": 0, "gate": False, "weight_decay": 100}
     with server_for(SHARED, "base") as server:
         seen, chosen = watch_turns(server), {"labels": str(labels), "train": train, "curator.vllm": server.url}
-        _, line = await train_by_grpo(job("grpo-r2-sft", tmp_path, **chosen))
+        _, line = await train_by_grpo(*job("grpo-r2-sft", tmp_path, **chosen))
     assert {own for own in seen if own[0] != "restored"} == {("sampled", True, False), ("learned", False, True)}
     assert line["kl/selector"] > 0 and line["logprob_gap"] < 1e-3 and 0 < line["sampler_idle"] < 1
 
@@ -142,17 +144,17 @@ async def test_a_broken_transfer_is_not_sent_again_and_the_command_continues(
         made = job("actor", tmp_path, **TWO_GROUPS | chosen | {"actor.vllm": server.url, "train.steps": 1})
         server.fake(route, 503)
         with pytest.raises(Fatal, match=f"refused {route}"):
-            await asyncio.wait_for(train_actor(made), 60)
+            await asyncio.wait_for(train_actor(*made), 60)
         assert [path for path, _ in server.requests].count(route) == 1
         server.hooks.clear()
-        assert len(await train_actor(made)) == 1
+        assert len(await train_actor(*made)) == 1
 
 
-async def test_another_command_neither_waits_for_a_sleeping_server_nor_wakes_it(job, tmp_path):
+async def test_another_command_neither_waits_for_a_sleeping_server_nor_wakes_it(exam, tmp_path):
     with server_for(SHARED) as server:
         server.routes.engine.pause("abort", clear_cache=True)
         with pytest.raises(Fatal, match=f"is asleep.*curl -X POST {server.url.removesuffix('/v1')}/wake_up"):
-            await examine_actor(job("actor", tmp_path, **{"actor.vllm": server.url}))
+            await examine_actor(*exam("actor", tmp_path, **{"actor.vllm": server.url}))
         assert server.routes.engine.paused
 
 
@@ -168,11 +170,11 @@ async def test_another_command_neither_waits_for_a_sleeping_server_nor_wakes_it(
 )
 async def test_what_is_missing_is_named(job, no_gpu_needed, tmp_path, chosen, started, message):
     with server_for(started, env={}) as server, pytest.raises((BadInput, Fatal), match=message):
-        await train_actor(job("actor", tmp_path, **SMALL | {"actor.vllm": server.url} | chosen))
+        await train_actor(*job("actor", tmp_path, **SMALL | {"actor.vllm": server.url} | chosen))
 
 
 async def test_without_a_gpu_weights_go_only_by_disk(job, monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     for chosen in (IPC, NCCL):
         with server_for(chosen) as server, pytest.raises(BadInput, match="no GPU to send weights from"):
-            await train_actor(job("actor", tmp_path, **SMALL | chosen | {"actor.vllm": server.url}))
+            await train_actor(*job("actor", tmp_path, **SMALL | chosen | {"actor.vllm": server.url}))

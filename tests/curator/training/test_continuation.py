@@ -4,8 +4,8 @@ import pytest
 
 from actor_rl.models.files import find_weights
 from actor_rl.recipe import Lora
+from curator.commands.actor import train_actor
 from curator.curators.provenance import read_provenance
-from curator.jobs.actor import train_actor
 from curator.training.continuation import begun_with, trains_verbatim, with_targets
 from replay.settings.schema import ActorSettings
 from tests.actor_rl.templates import QWEN3_5
@@ -21,7 +21,7 @@ async def test_a_new_training_gets_the_defaults_of_its_model_and_continues_with_
     chosen = {"actor.name": hybrid.name, "actor.thinking": False, "actor.max_turns": 2, "actor.max_tokens": 8}
     chosen |= {"lora.r": 2, "train.tasks": "alarms-01_1", "train.group_size": 2}
     for steps in (1, 2):
-        await train_actor(job("actor", tmp_path, **chosen, **{"train.steps": steps}))
+        await train_actor(*job("actor", tmp_path, **chosen, **{"train.steps": steps}))
     provenance = read_provenance(tmp_path / "final")
     assert {"in_proj_qkv", "out_proj", "q_proj"} < set(provenance.training_arguments["lora"]["target_modules"])
     assert provenance.settings["keep_thinking"] and len(metrics(tmp_path)) == 2

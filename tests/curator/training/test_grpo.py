@@ -2,13 +2,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from curator.commands.train_curator import train_by_grpo
 from curator.curators.from_settings import find_curator
+from curator.curators.protocol import APPWORLD_PROMPTS
 from curator.curators.provenance import read_provenance
-from curator.jobs.curators import train_by_grpo
 from replay.branching.scheduling import CheckTally
 from replay.errors import BadInput, CheckFault, Fatal
 from replay.files import bundled
-from replay.settings.layers import Layers
 
 SMALL = {"steps": 2, "failures_per_step": 4, "group_size": 4, "steps_per_failure": 3, "hints_per_step": 2}
 
@@ -17,7 +17,7 @@ SMALL = {"steps": 2, "failures_per_step": 4, "group_size": 4, "steps_per_failure
 def train(job, labels, tmp_path):
     async def run(arm, name="out", progress=None, **chosen):
         table = {"labels": str(labels), "train": SMALL | {"warmup_steps": 0} | chosen}
-        return await train_by_grpo(job(f"grpo-{arm}", tmp_path / name, progress, **table))
+        return await train_by_grpo(*job(f"grpo-{arm}", tmp_path / name, progress, **table))
 
     return run
 
@@ -55,13 +55,13 @@ async def test_the_reference_is_the_parent_and_a_resumed_run_equals_an_unbroken_
     assert all(
         same_weights(tmp_path / "a/final" / role, tmp_path / "b/final" / role) for role in ("selector", "decoder")
     )
-    trained = find_curator(Layers.of({"name": str(tmp_path / "b/final")}))
+    trained = find_curator({"name": str(tmp_path / "b/final")}, APPWORLD_PROMPTS)
     assert (trained.system, trained.parent) == ("GRPO R2-DPO", "Factorized SFT + DPO decoder")
 
 
 async def test_the_labels_actor_cannot_be_changed(job, labels, tmp_path):
     with pytest.raises(BadInput, match=r"actor\.temperature was 0\.6"):
-        await train_by_grpo(job("grpo", tmp_path, labels=str(labels), **{"actor.temperature": 1}))
+        await train_by_grpo(*job("grpo", tmp_path, labels=str(labels), **{"actor.temperature": 1}))
 
 
 async def test_training_stops_before_an_update_if_the_check_often_raises(train, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from datasets import load_dataset
 
 from actor_rl.models.files import find_weights
 from benchmarks.rig import Raw, serve_chat
-from curator.jobs.curators import label_failures
+from curator.commands.label import label_failures
 from curator.repair.proven import NO_BASE, Sieve
 from curator.repair.rows import proposal_of
 from curator.report.costs import system_costs
@@ -65,10 +65,10 @@ async def test_a_teacher_behind_a_server_is_asked_once_for_each_candidate(any_jo
     with serve_chat(teach) as url:
         teacher = {"teacher.name": "big", "teacher.url": url, "teacher.retry_seconds": 0}
         made = any_job("label", tmp_path, tasks="alarms-12_1", episodes=2, candidates=2, **teacher)
-        manifest, faults = await label_failures(made)
+        manifest, faults = await label_failures(*made)
         assert (manifest.failures, manifest.candidates, len(faults)) == (2, 3, 1) and "HTTP 500" in faults[0]
         down = False
-        manifest, faults = await label_failures(made)
+        manifest, faults = await label_failures(*made)
     assert (manifest.teacher, manifest.candidates, faults, len(requests)) == ("big", 4, [], 5)
     assert {request["temperature"] for request in requests} == {1}
     with read_run(tmp_path) as run:
@@ -84,9 +84,9 @@ async def test_finished_labels_are_added_to_and_never_shrink(labels, any_job, tm
     folder = shutil.copytree(labels, tmp_path / "labels")
     before, examples = find_labels(str(labels)).manifests[labels], (labels / "sft.jsonl").read_bytes()
     fewer = {"tasks": before.tasks[0], "episodes": 1, "candidates": 3}
-    assert (await label_failures(any_job("label", folder, **fewer)))[0] == before
+    assert (await label_failures(*any_job("label", folder, **fewer)))[0] == before
     with pytest.raises(BadInput, match=f"has {before.examples} examples .* would leave 0 and 0"):
-        await label_failures(any_job("label", folder, **fewer, meaningful=2.0))
+        await label_failures(*any_job("label", folder, **fewer, meaningful=2.0))
     assert (folder / "sft.jsonl").read_bytes() == examples
 
 
@@ -101,7 +101,7 @@ def test_show_and_report_read_the_utilities(labels, invoke):
 async def test_a_limit_and_a_budget_stop_labelling_and_it_goes_on_to_the_same_labels(labels, any_job, tmp_path, invoke):
     whole = find_labels(str(labels)).manifests[labels]
     same = {"tasks": ",".join(whole.tasks), "episodes": 4, "candidates": 3}
-    first, _ = await label_failures(any_job("label", tmp_path, **same, limit=2))
+    first, _ = await label_failures(*any_job("label", tmp_path, **same, limit=2))
     with read_run(tmp_path) as run:
         assert first.failures == 2 < whole.failures and len(run.trajectories) < 12
         played = len(run.branches)
@@ -110,10 +110,10 @@ async def test_a_limit_and_a_budget_stop_labelling_and_it_goes_on_to_the_same_la
     guess = json.loads(invoke("label", bundled(CONFIG), "--out", tmp_path, *flags, "--dry-run", "--json").stdout)
     assert guess["count"] > 0 and set(guess["estimate"]) == {"actor"}
     with pytest.raises(Spent):
-        await label_failures(any_job("label", tmp_path, **same, token_budget=1))
+        await label_failures(*any_job("label", tmp_path, **same, token_budget=1))
     assert find_labels(str(tmp_path)).manifests[tmp_path].examples >= first.examples
 
-    last, _ = await label_failures(any_job("label", tmp_path, **same))
+    last, _ = await label_failures(*any_job("label", tmp_path, **same))
     assert (last.failures, last.examples, last.pairs) == (whole.failures, whole.examples, whole.pairs)
     with read_run(tmp_path) as run:
         written = sum(step.tokens for branch in [*run.branches][played:] for step in branch.steps)
@@ -122,9 +122,9 @@ async def test_a_limit_and_a_budget_stop_labelling_and_it_goes_on_to_the_same_la
 
 async def test_a_limit_drops_no_earlier_failure_and_labels_without_base_prove_nothing(any_job, tmp_path):
     same = {"episodes": 4, "candidates": 1, "baseline": "failure"}
-    first, _ = await label_failures(any_job("label", tmp_path, tasks="notes-06_1,songs-10_3", **same))
+    first, _ = await label_failures(*any_job("label", tmp_path, tasks="notes-06_1,songs-10_3", **same))
     examples = find_labels(str(tmp_path)).examples()
-    more, _ = await label_failures(any_job("label", tmp_path, tasks="alarms-12_1", limit=first.failures + 1, **same))
+    more, _ = await label_failures(*any_job("label", tmp_path, tasks="alarms-12_1", limit=first.failures + 1, **same))
     assert more.failures == first.failures + 1 and examples
     assert all(example in find_labels(str(tmp_path)).examples() for example in examples)
     with read_run(tmp_path) as run:
@@ -139,9 +139,9 @@ async def test_a_students_failed_repairs_join_the_pairs(labels, any_job, tmp_pat
     ) as url:
         student = {"student.name": "pupil", "student.url": url, "student_candidates": 1}
         same = {"tasks": ",".join(before.tasks), "episodes": 4, "candidates": 3}
-        after, _ = await label_failures(any_job("label", folder, **same, **student))
+        after, _ = await label_failures(*any_job("label", folder, **same, **student))
     assert wrong in {pair.rejected.repair_hint for pair in find_labels(str(folder)).preferences()}
-    assert (await label_failures(any_job("label", folder, **same)))[0] == after, "they stay without the student"
+    assert (await label_failures(*any_job("label", folder, **same)))[0] == after, "they stay without the student"
 
 
 def test_a_training_folder_given_as_a_model_points_to_its_result(tmp_path):

@@ -1,18 +1,18 @@
 import json
 import sys
-from dataclasses import replace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from curator.jobs.actor import train_actor
-from curator.jobs.launch_commands import launches
+from curator.commands.actor import train_actor
+from curator.commands.launch_commands import launches
+from curator.plan.choices import Choices
+from curator.plan.configs import plan_canopy
 from curator.training.offline import train_sft
 from curator.training.recipes import ActorConfig, SftConfig
 from replay.files import bundled
 from replay.progress import Progress
-from replay.settings.layers import Layers
 from replay.settings.loader import merge, parse_overrides, read_toml, validate
 from tests.vllm_server import serve
 
@@ -35,9 +35,8 @@ async def test_the_printed_lines_train_an_actor_that_one_process_continues(launc
     first, second = metrics(tmp_path)
     assert first["kl"] == 0 < second["kl"] and 0 < second["logprob_gap"] < 0.05
 
-    alone = job("actor", tmp_path)
-    alone = replace(alone, chosen=Layers.of(merge(table, {"train": {"steps": 3}, "actor": {"vllm": ""}})))
-    assert (await train_actor(alone))[2]["kl"] > second["kl"]
+    alone = plan_canopy(Choices.of(merge(table, {"train": {"steps": 3}, "actor": {"vllm": ""}})))
+    assert (await train_actor(alone, job("actor", tmp_path)[1]))[2]["kl"] > second["kl"]
 
 
 def test_two_ranks_fit_the_adapter_that_one_does(launcher, labels, metrics, tmp_path):

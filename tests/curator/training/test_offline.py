@@ -6,6 +6,7 @@ import torch
 from actor_rl.models.loader import load_model
 from curator.curators.from_settings import find_curator
 from curator.curators.prompt_tokens import PromptTokenizer
+from curator.curators.protocol import APPWORLD_PROMPTS
 from curator.curators.provenance import read_provenance, weights_digest
 from curator.training.label_files import find_labels
 from curator.training.offline import train_dpo, train_sft
@@ -13,7 +14,6 @@ from curator.training.recipes import DpoConfig, SftConfig
 from replay.errors import BadInput
 from replay.files import bundled, file_digest
 from replay.progress import Progress
-from replay.settings.layers import Layers
 
 PARENT = "adapters/step2_supervision/decoder_sft"
 
@@ -39,7 +39,7 @@ def resumed(labels, tmp_path, stop_at, metrics):
 
 def answer_logprobs(name, role, examples, side="repair"):
     """By the code that inference uses."""
-    found = find_curator(Layers.of({"name": str(name)}), role)
+    found = find_curator({"name": str(name)}, APPWORLD_PROMPTS, role)
     (model, _), reader = (
         load_model(found.weights[role], found.settings),
         PromptTokenizer(found.weights[role], found.settings),

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from curator.jobs.worlds import find_tasks, places_on_node
+from curator.worlds import find_tasks, places_on_node
 from replay.cluster import server
 from replay.cluster.server import NodeSetup
 from replay.errors import BadInput, Fatal

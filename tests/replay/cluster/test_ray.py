@@ -10,15 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from curator.curators.from_settings import find_curator
-from curator.jobs.actor_setup import setup_for
-from curator.jobs.repairer import Repairer
-from curator.jobs.resolver import RunSettings, run_curator
-from curator.repair.rows import failed_ids
+from curator.commands.collect import collect_tasks
+from curator.commands.repair import repair_failures
+from curator.commands.repairer import RepairOrder
+from curator.plan.choices import Choices
+from curator.plan.resolver import plan_play
+from curator.plan.runs import RunPlan, plan_collection
+from curator.session.actor_setup import ActorSetup
+from curator.session.session import Session
 from replay.cluster import address
 from replay.errors import BadInput
-from replay.progress import Progress
-from replay.settings.layers import Layers
 from replay.store.run import write_run
 
 TASKS = ["alarms-01_1", "alarms-04_1", "notes-01_1", "notes-04_1"]
@@ -41,16 +42,11 @@ def offline(needs, request):
 
 async def test_a_run_that_loses_one_of_two_nodes_has_the_rows_of_a_local_run(offline, engine, solver_url, tmp_path):
     local, spread = tmp_path / "local", tmp_path / "spread"
-    chosen = Layers.of({role: {"name": "m", "url": solver_url} for role in ("actor", "curator")})
-    stage, settings = setup_for(local, RunSettings, chosen)
+    chosen = Choices.of({role: {"name": "m", "url": solver_url} for role in ("actor", "curator")})
+    await collect_tasks(plan_collection(local, chosen), Session(engine=engine), local, ",".join(TASKS), 2)
+    shutil.copytree(local, spread)
     with write_run(local) as run:
-        stage.bind(run)
-        async with stage.replayer(run, engine) as replayer:
-            await replayer.collect(TASKS, 2, Progress())
-            shutil.copytree(local, spread)
-            repairer = Repairer.choose(run, find_curator(run_curator(run, chosen, settings.engine)), settings.seeds)
-            repairer.bind(run)
-            await repairer.repair(replayer, failed_ids(run, stage.name), Progress())
+        await repair_failures(RunPlan(run, chosen), Session(engine=engine), RepairOrder())
 
     script = Path(__file__).with_name("two_nodes.py")
     done = offline(sys.executable, script, tmp_path, "repair", spread, "--curator", "m", "--json")
@@ -91,7 +87,7 @@ def test_an_address_where_nothing_listens_is_bad_input(offline, curator, tmp_pat
 @pytest.mark.parametrize("given", ["head", "head:0", "head:70000", "ray://head:10001", "a..b:1", ":6379", "Local"])
 def test_a_malformed_address_is_refused_before_anything_starts(given, tmp_path):
     with pytest.raises(BadInput, match="HOST:PORT"):
-        setup_for(tmp_path, RunSettings, Layers.of({"engine": {"ray": given}}))
+        ActorSetup(plan_play(Choices.of({"engine": {"ray": given}})))
 
 
 def test_ray_is_needed_only_when_it_is_asked_for(monkeypatch):

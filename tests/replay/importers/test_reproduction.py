@@ -5,8 +5,10 @@ import pytest
 
 from benchmarks.logs import Played, message, write_lines
 from benchmarks.rig import fenced
-from curator.jobs.resolver import run_engine
-from curator.jobs.stored_runs import check_run, continue_run
+from curator.commands.check import check_run
+from curator.commands.stored_runs import bound_setup
+from curator.plan.choices import Choices
+from curator.plan.runs import RunPlan
 from curator.starter.program import solution
 from replay.errors import BadInput
 from replay.importers.reproduction import check_all
@@ -15,7 +17,6 @@ from replay.progress import Progress
 from replay.protocols import Outcome, Task
 from replay.records import FAILED, Branch, Verdict
 from replay.settings.engines import AppWorldSettings
-from replay.settings.layers import Layers
 from replay.store.run import write_run
 
 TASK = "notes-01_1"
@@ -81,24 +82,24 @@ async def test_the_engine_that_was_given_last_is_the_runs(tmp_path, monkeypatch)
     def tasks(settings):
         return SimpleNamespace(facts=lambda: settings.facts("engine"), task_ids=lambda: {TASK})
 
-    def seed(number):
-        return Layers.of({"engine": {"random_seed": number}})
+    def plan(seed=None, **actor):
+        return RunPlan(run, Choices.of({"actor": actor, "engine": {"random_seed": seed} if seed else {}}))
 
-    for module in ("containment", "stored_runs"):
-        monkeypatch.setattr(f"curator.jobs.{module}.find_tasks", tasks)
+    for module in ("session.containment", "commands.check"):
+        monkeypatch.setattr(f"curator.{module}.find_tasks", tasks)
     chat = {"task_id": TASK, "model": "m", "messages": Played("Go.", ["f()"], ["1\n"]).messages()}
     import_paths([write_lines(tmp_path / "chat.jsonl", [chat])], tmp_path / "run")
     with write_run(tmp_path / "run") as run:
-        await check_run(run, run_engine(run, seed(5)), [], 1, Progress())
-        continue_run(run, Layers.of({"actor": {"name": "m", "url": "http://127.0.0.1/v1"}}) + seed(7), "m")
+        await check_run(run, plan(5).engine, [], 1, Progress())
+        bound_setup(plan(7, name="m", url="http://127.0.0.1/v1"), "m")
         identity = run.header.actors["m"].identity
         run.branches.put(
             Branch(steps=[], verdict=FAILED, trajectory_id="t", identity=identity, step_id=0, seed=0, hint=None)
         )
-        assert continue_run(run, Layers(), "m")[1].engine.random_seed == 7
-        await check_run(run, run_engine(run, seed(123)), [], 1, Progress())
+        assert bound_setup(plan(), "m").settings.engine.random_seed == 7
+        await check_run(run, plan(123).engine, [], 1, Progress())
         with pytest.raises(BadInput, match="random_seed was 7 and is now 123"):
-            continue_run(run, Layers(), "m")
+            bound_setup(plan(), "m")
 
 
 @pytest.mark.parametrize(

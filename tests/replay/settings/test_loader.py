@@ -2,7 +2,7 @@ import pytest
 
 from curator.campaign.recipe import CampaignConfig
 from curator.evaluation.evaluation import EvalConfig
-from curator.jobs.resolver import RunSettings
+from curator.plan.resolver import RunSettings
 from curator.starter.build import BuildConfig
 from curator.training.labelling import LabelConfig
 from curator.training.recipes import ActorConfig, DistilConfig, DpoConfig, GrpoConfig, SftConfig

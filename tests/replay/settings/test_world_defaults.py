@@ -1,11 +1,11 @@
-from curator.jobs.config_files import explain_settings
-from curator.jobs.resolver import RunSettings
-from replay.settings.layers import Layers
+from curator.plan.choices import Choices
+from curator.plan.configs import plan_of
+from curator.plan.resolver import RunSettings
 from replay.settings.prompts import Prompt
 
 
 def test_a_tool_worlds_curator_prompts_are_shown_before_a_curator_is_named():
-    lines = explain_settings(Layers.of({"engine": {"world": "shop.py:Shop"}}), None, RunSettings)
+    lines = plan_of(Choices.of({"engine": {"world": "shop.py:Shop"}}), RunSettings).sources
     assert ("curator.selector_prompt", "prompts/curator/selector_v1.txt", "the world") in lines
 
 

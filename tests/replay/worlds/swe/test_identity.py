@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from curator.jobs.older_identities import as_begun
+from curator.session.older_identities import as_begun
 from replay.errors import BadInput
 from replay.records import FAILED, Message, Trajectory
 from replay.store.run import ActorEntry, write_run

@@ -1,13 +1,15 @@
 """Plan, train, examine and compare actors."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from actor_rl.trainer.metrics_log import Metrics
+from curator.commands.collect import play_tasks
+from curator.commands.export import export_runs
 from curator.curators.chat_models import Model
-from curator.curators.from_settings import CuratorModel, find_curator
+from curator.curators.from_settings import CuratorModel
 from curator.curators.plugins import OwnCurator, is_nameless
 from curator.evaluation.actors import (
     Figures,
@@ -17,23 +19,21 @@ from curator.evaluation.actors import (
     plan_training,
     tgc_difference,
 )
-from curator.jobs.actor_setup import STARTER_NOTE, ActorSetup
-from curator.jobs.export import export_runs
-from curator.jobs.job import Job
-from curator.jobs.older_identities import as_begun
-from curator.jobs.resolver import RunSettings, curator_for, resolve
+from curator.plan.resolver import Plan, RunSettings, curator_in
 from curator.repair.earlier import new_folder, numbered
 from curator.repair.repeats import count_repeats
+from curator.session.actor_setup import STARTER_NOTE, ActorSetup
+from curator.session.older_identities import as_begun
+from curator.session.session import Session
 from curator.training.folder import reserve
 from curator.training.recipes import ActorConfig
 from replay.branching.replayer import refuse_test_hints
 from replay.endpoints.addresses import base_of
 from replay.errors import BadInput, Fatal
-from replay.files import digest, expand
+from replay.files import digest
 from replay.records import Trajectory
-from replay.settings.layers import Layers, Source
-from replay.settings.loader import Table, nest
-from replay.store.run import HEADER, read_run, write_run
+from replay.settings.schema import PlaySettings
+from replay.store.run import HEADER, read_run
 from replay.worlds.footprint import Ledger
 from replay.worlds.splits import training_tasks
 
@@ -43,36 +43,23 @@ MOST_EPISODES = 4096
 COMPARISONS = Path("runs/compare")
 
 
-@dataclass(frozen=True)
-class Side:
-    """One actor of a comparison. `own` is the actor itself, if it is a Python object."""
-
-    name: str
-    url: str | None = None
-    lessons: str | None = None
-    own: object = None
-
-    def setup(self, shared: Layers, tasks: str) -> ActorSetup:
-        """A training folder stands for its result."""
-        final = expand(self.name) / "final"
-        name = str(final) if not self.url and final.is_dir() else self.name
-        actor = nest({"name": name, "url": self.url, "lessons": self.lessons})
-        chosen = shared.add(Source.METHOD, {"actor": actor}, "the command")
-        return ActorSetup(resolve(RunSettings, chosen, tasks), own=self.own)
+async def plan_actor(plan: Plan[ActorConfig], session: Session) -> tuple[Figures, list[Trajectory]]:
+    config, setup = plan.settings, ActorSetup(plan)
+    tiers = training_tiers(setup, config)
+    pilot = await _collect(plan, session, _run_folder(setup, config, "plan"), list(tiers), config.plan.episodes)
+    return plan_training(pilot, tiers, config) | _reused(session), pilot
 
 
-async def plan_actor(job: Job) -> tuple[Figures, list[Trajectory]]:
-    config, setup, tiers = setup_for_training(job)
-    pilot = await _collect(job, setup, _run_folder(setup, config, "plan"), list(tiers), config.plan.episodes)
-    return plan_training(pilot, tiers, config) | _reused(job), pilot
-
-
-async def train_actor(job: Job, curator: CuratorModel | OwnCurator | None = None) -> list[Metrics]:
+async def train_actor(
+    plan: Plan[ActorConfig], session: Session, curator: CuratorModel | OwnCurator | None = None
+) -> list[Metrics]:
     """A `curator` takes the place of the one in the `guide` table."""
-    config, setup, tiers = setup_for_training(job)
+    config, setup = plan.settings, ActorSetup(plan)
+    tiers = training_tiers(setup, config)
     if config.guide:
         refuse_test_hints(set(tiers).intersection(setup.no_hints))
-        curator = curator or find_curator(curator_for(config.engine, Layers.of(config.guide.curator), "guide.curator"))
+        if not isinstance(curator, OwnCurator):
+            curator = curator_in(config.engine, curator.given if curator else config.guide.curator, "guide.curator")
         setup.warn_if_out_of_depth(curator)
         if isinstance(curator, OwnCurator) and curator.nameless and any(Path(config.out).glob("checkpoint*")):
             raise BadInput(
@@ -84,29 +71,28 @@ async def train_actor(job: Job, curator: CuratorModel | OwnCurator | None = None
             "an actor is trained from its weights, not behind a server's chat route. Give --actor a folder or a hub "
             "id, and a vLLM server that is to sample it as --actor-vllm."
         )
-    async with job.engine_of(setup) as engine:
+    async with session.engine(setup) as engine:
         from curator.training.actor import run_canopy
 
         scenarios = set(map(setup.tasks.scenario, tiers))
         facts = as_begun(setup.tasks, setup.facts, Path(config.out))
-        return await run_canopy(config, model, engine, tiers, scenarios, facts, job.progress, curator)
+        engine = setup.kind.for_actor(engine, config.actor)
+        return await run_canopy(config, model, engine, tiers, scenarios, facts, session.progress, curator)
 
 
-async def examine_actor(job: Job, *, export: bool = False) -> tuple[Figures, list[Trajectory]]:
+async def examine_actor(
+    plans: Mapping[str, Plan[ActorConfig]], session: Session, *, export: bool = False
+) -> tuple[Figures, list[Trajectory]]:
     """The figures at the training budget, with those at the enlarged one inside; and the episodes behind them."""
-    exam = job.chosen.read(ActorConfig).eval
-    budgets: dict[str, Table] = {"training": {}}
-    if exam.enlarged and (enlarged := exam.enlarged.model_dump(exclude_none=True)):
-        budgets["enlarged"] = enlarged
+    exam = plans["training"].settings.eval
     figures: dict[str, Figures] = {}
     played: dict[str, list[Trajectory]] = {}
-    for name, budget in budgets.items():
-        config = _uncapped(job.chosen.add(Source.METHOD, {"seed": exam.seed, "actor": budget}), exam.tasks)
-        setup = ActorSetup(config)
+    for name, plan in plans.items():
+        config, setup = plan.settings, ActorSetup(plan)
         if config.actor.url and config.actor.keep_thinking and not played:
             log.warning("A server's chat template may drop the earlier thinking that training kept.")
         task_ids, folder = setup.tasks.select(exam.tasks), _run_folder(setup, config, "eval")
-        played[name] = await _collect(job, setup, folder, task_ids, exam.episodes)
+        played[name] = await _collect(plan, session, folder, task_ids, exam.episodes)
         figures[name] = completion_scores(passes_of(played[name]), setup.tasks) | {
             "budget": config.actor.model_dump(include={"max_turns", "max_tokens", "context_tokens"}),
             "out_of_budget": sum(t.ending in ("turns", "tokens", "context") for t in played[name]),
@@ -115,7 +101,7 @@ async def examine_actor(job: Job, *, export: bool = False) -> tuple[Figures, lis
         }
         if export and all(trajectory.verdict for trajectory in played[name]):
             place = Path(config.out, "export")
-            figures[name]["export"] = await export_runs(setup.tasks, played[name], place, folder.name, job.progress)
+            figures[name]["export"] = await export_runs(setup.tasks, played[name], place, folder.name, session.progress)
         elif export:
             log.warning("Nothing is exported while episodes are quarantined: they would be scored as failures.")
     if "enlarged" in played:
@@ -128,29 +114,28 @@ async def examine_actor(job: Job, *, export: bool = False) -> tuple[Figures, lis
         "enlarged": figures.get("enlarged"),
         "note": STARTER_NOTE if setup.is_starter else None,
     }
-    return about | _reused(job), [trajectory for own in played.values() for trajectory in own]
+    return about | _reused(session), [trajectory for own in played.values() for trajectory in own]
 
 
 async def compare_actors(
-    job: Job, sides: Sequence[Side], out: Path | None, tasks: str | None, episodes: int
+    sides: Sequence[Plan[RunSettings]], session: Session, out: Path | None, tasks: str | None, episodes: int
 ) -> tuple[Figures, list[Trajectory]]:
     """The second of two actors against the first. Episodes are reused only in an `out` that the user names."""
     if not 1 <= episodes <= MOST_EPISODES:
         raise BadInput(f"episodes must be from 1 to {MOST_EPISODES}, not {episodes}")
-    first, second = setups = [side.setup(job.chosen, tasks or "") for side in sides]
+    first, second = setups = [ActorSetup(side) for side in sides]
     other_objects = is_nameless(sides[1].own) and sides[0].own is not sides[1].own
     if first.facts == second.facts and _address(first) == _address(second) and not other_objects:
         raise BadInput("these two actors are the same. Name another one, or give the second some --lessons.")
     selection = tasks or next((name for name in ("dev", "all") if name in first.tasks.splits()), "dev")
     task_ids, described, played = first.tasks.select(selection), [], []
     reserve(out := out or new_folder(COMPARISONS))
-    async with job.engine_of(first) as engine:
+    async with session.engine(first):
         for side, setup in zip(sides, setups, strict=True):
-            setup.meter = first.meter
             actor = setup.settings.actor
             folder = folder_for(setup, out / "eval" / digest([setup.facts, setup.settings.seed])[:8], side.own)
             about = {"actor": setup.name, "lessons": actor.lessons or None, "trained_on": setup.trained_on(task_ids)}
-            played.append(await _collect(replace(job, engine=engine), setup, folder, task_ids, episodes, side.own))
+            played.append(await _collect(side, session, folder, task_ids, episodes))
             described.append(
                 about | {"url": actor.url or None, "repeats": count_repeats(played[-1]), "run": str(folder)}
             )
@@ -161,19 +146,12 @@ async def compare_actors(
     figures |= {key: own | figures[key] for key, own in zip("ab", described, strict=True)}
     note = STARTER_NOTE if first.is_starter else None
     result = {"format": 1, "split": selection, "k": episodes, **figures, "note": note}
-    return result | _reused(job), [*played[0], *played[1]]
+    return result | _reused(session), [*played[0], *played[1]]
 
 
-def setup_for_training(job: Job) -> tuple[ActorConfig, ActorSetup, dict[str, int]]:
-    """Sampling is at the training temperature, from the whole distribution. Also gives each task's tier."""
-    train = job.chosen.read(ActorConfig).train
-    if "turn_tokens" in job.chosen.section("actor").given():
-        raise BadInput(
-            f"in {job.chosen.name}: CANOPY caps no turn, so leave out actor.turn_tokens. See actor.max_tokens."
-        )
-    sampling = {"temperature": train.temperature, "top_p": 1, "top_k": 0}
-    config = _uncapped(job.chosen.add(Source.METHOD, {"actor": sampling}), train.tasks)
-    setup = ActorSetup(config)
+def training_tiers(setup: ActorSetup, config: ActorConfig) -> dict[str, int]:
+    """The tasks to train on, each with its difficulty."""
+    train = config.train
     task_ids = training_tasks(setup.tasks, train.tasks, include_held_out=config.include_held_out)
     tiers = {task_id: setup.tasks.difficulty(task_id) for task_id in task_ids}
     if not (tiers := {task_id: tier for task_id, tier in tiers.items() if tier >= train.min_difficulty}):
@@ -182,12 +160,7 @@ def setup_for_training(job: Job) -> tuple[ActorConfig, ActorSetup, dict[str, int
         hardest = max(tiers.values())
         if not (tiers := {task_id: tier for task_id, tier in tiers.items() if tier < hardest}):
             raise BadInput(f"train.drop_hardest leaves no task: all of {train.tasks} have difficulty {hardest}")
-    return config, setup, tiers
-
-
-def _uncapped(chosen: Layers, tasks: str) -> ActorConfig:
-    whole = resolve(ActorConfig, chosen, tasks).actor.max_tokens
-    return resolve(ActorConfig, chosen.add(Source.COMMAND, {"actor": {"turn_tokens": whole}}), tasks)
+    return tiers
 
 
 def _run_folder(setup: ActorSetup, config: ActorConfig, purpose: str) -> Path:
@@ -216,18 +189,14 @@ def _address(setup: ActorSetup) -> str:
     return base_of(setup.settings.actor.url)
 
 
-def _reused(job: Job) -> Figures:
-    return {"reused": {"trajectories": job.progress.reused["trajectories"]}}
+def _reused(session: Session) -> Figures:
+    return {"reused": {"trajectories": session.progress.reused["trajectories"]}}
 
 
 async def _collect(
-    job: Job, setup: ActorSetup, folder: Path, task_ids: list[str], episodes: int, own: object = None
+    plan: Plan[PlaySettings], session: Session, folder: Path, task_ids: list[str], episodes: int
 ) -> list[Trajectory]:
     """Episodes are seeded by the actor's name. Under one name for all, every actor meets the same random numbers."""
-    named = ActorSetup(setup.settings, "actor", own, setup.meter)
-    with write_run(folder) as run:
-        named.bind(run)
-        async with named.replayer(run, job.engine) as replayer:
-            ids = await replayer.collect(task_ids, episodes, job.progress)
-        job.progress.reused.update(run.reused)
-        return [run.find(name) for name in ids]
+    collected = await play_tasks(ActorSetup(replace(plan, name="actor")), session, folder, task_ids, episodes)
+    with read_run(folder) as run:
+        return [run.find(name) for name in collected.ids]

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,8 +11,9 @@ from typing import Any
 
 from actor_rl.models.files import chat_template, find_weights
 from curator.curators.plugins import OWN
-from curator.curators.protocol import GENERAL_PROMPTS, PROMPT_KEYS
+from curator.curators.protocol import APPWORLD_PROMPTS, GENERAL_PROMPTS, PROMPT_KEYS
 from curator.starter.root import starter_root
+from replay.actions.shell import SHELL_FORMATS
 from replay.actions.text_calls import OPENING_TAG
 from replay.cluster.engine import ClusterEngine, ReadableTasks, open_cluster
 from replay.cluster.server import NodeSetup
@@ -27,6 +28,7 @@ from replay.worlds.appworld.root import Root
 from replay.worlds.appworld.tasks import AppWorldTasks
 from replay.worlds.bfcl.task_ids import MOST_STEPS
 from replay.worlds.bfcl.tasks import BfclTasks
+from replay.worlds.shell import for_actor
 from replay.worlds.swe.tasks import SweTasks, source_of
 from replay.worlds.tools.tasks import OwnTasks
 from replay.worlds.tools.world_class import pack_live, unpack_live
@@ -40,14 +42,20 @@ class WorldKind:
     """To add a kind of world, give it an entry in `WORLDS`, and one in `replay.settings.engines.ENGINES`."""
 
     place: Callable[[Any, str], Table]
-    """From its settings and the tasks that are asked for, its paths as they hold from any working directory."""
+    """Makes the paths in its settings absolute, so that a run can continue from any folder."""
     load: Callable[[Any], ReadableTasks]
+    formats: Collection[str]
+    """The values of `actor.action_format` that suit it."""
+    advice: str
+    """What to try if many of its recorded steps do not reproduce."""
     variable: str = ""
     """Of the environment. On a node of a cluster, it tells where that node keeps the tasks."""
     actor: Table = field(default_factory=dict)
     curator: Table = field(default_factory=dict)
     """These two are defaults, under what a model was trained for."""
     has_tools: bool = False
+    for_actor: Callable[[Engine, ActorSettings], Engine] = lambda engine, _: engine
+    """The engine as this actor's harness meets it."""
 
 
 def _absolute(path: str) -> str:
@@ -87,19 +95,46 @@ def appworld_tasks(settings: AppWorldSettings) -> AppWorldTasks:
 
 
 _TOOL_ACTOR = {"prompt": "prompts/actor/tools_v1.txt"}
+_TOOL_FORMATS = ["tools", "text", "shell_tool"]
 WORLDS = {
-    "appworld": WorldKind(_place_appworld, appworld_tasks, "APPWORLD_ROOT"),
+    "appworld": WorldKind(
+        _place_appworld,
+        appworld_tasks,
+        ["code"],
+        "the agent had another engine: try --appworld-python, --set engine.random_seed=N (ACE uses 123) or "
+        "--set engine.raise_on_extra_parameters=true (the default of AppWorld 0.2).",
+        "APPWORLD_ROOT",
+        curator=APPWORLD_PROMPTS,
+    ),
     "swe": WorldKind(
         _place_swe,
         SweTasks,
+        ["code", *SHELL_FORMATS],
+        "that is harmless for times, paths and the order of files. If commands now fail, the agent had another "
+        "image or a network, or more time than --step-timeout.",
         "CANOPY_CURATOR_SWE_TASKS",
         actor={"prompt": "prompts/actor/swe_v1.txt"},
         curator={key: f"prompts/swe/{role}_v1.txt" for role, key in PROMPT_KEYS.items()},
+        for_actor=for_actor,
     ),
     "bfcl": WorldKind(
-        lambda *_: {"root": ""}, BfclTasks, "", _TOOL_ACTOR | {"max_turns": MOST_STEPS}, GENERAL_PROMPTS, True
+        lambda *_: {"root": ""},
+        BfclTasks,
+        _TOOL_FORMATS,
+        "the logs are from another version of BFCL than the one that is run here.",
+        actor=_TOOL_ACTOR | {"max_turns": MOST_STEPS},
+        curator=GENERAL_PROMPTS,
+        has_tools=True,
     ),
-    OWN_WORLD: WorldKind(_place_own, OwnTasks, "", _TOOL_ACTOR, GENERAL_PROMPTS, True),
+    OWN_WORLD: WorldKind(
+        _place_own,
+        OwnTasks,
+        _TOOL_FORMATS,
+        "the world does not answer as the agent's tools did. Compare the results above, and try `curator world check`.",
+        actor=_TOOL_ACTOR,
+        curator=GENERAL_PROMPTS,
+        has_tools=True,
+    ),
 }
 
 

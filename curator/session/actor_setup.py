@@ -1,4 +1,4 @@
-"""An actor and its tasks, from typed settings to a running replayer."""
+"""An actor and its tasks, found and checked."""
 
 import logging
 from collections.abc import AsyncIterator, Collection, Iterable
@@ -10,28 +10,23 @@ from curator.curators.chat_models import Model
 from curator.curators.from_settings import CuratorModel
 from curator.curators.plugins import OWN, OwnActor, OwnCurator
 from curator.curators.provenance import marked
-from curator.jobs.containment import tasks_for
-from curator.jobs.older_identities import as_recorded
-from curator.jobs.resolver import S, resolve, to_start
-from curator.jobs.worlds import STARTER, WORLDS, lasting, open_worlds
+from curator.plan.resolver import Plan
+from curator.session.containment import tasks_for
+from curator.session.older_identities import as_recorded
+from curator.worlds import STARTER, WORLDS, find_tasks, lasting, open_worlds
 from replay.actions.formats import format_facts
-from replay.actions.shell import SHELL_FORMATS
 from replay.branching.lessons import lesson_facts, read_lessons
-from replay.branching.replayer import Replayer
 from replay.cluster.address import check_address
-from replay.endpoints.token_budget import Meter
 from replay.errors import BadInput
 from replay.protocols import Engine, Facts
 from replay.settings.engines import OWN_WORLD
-from replay.settings.layers import Layers, Source
+from replay.settings.keys import Key
 from replay.settings.schema import PlaySettings
 from replay.store.output_folder import require_same
-from replay.store.run import HEADER, ActorEntry, Run
-from replay.store.usage_log import accounted, observed
-from replay.worlds.footprint import Ledger, require_same_inputs
+from replay.store.run import ActorEntry, Run
+from replay.worlds.footprint import require_same_inputs
 from replay.worlds.memo.engine import MemoEngine
 from replay.worlds.memo.file import open_memo
-from replay.worlds.shell import for_actor
 
 log = logging.getLogger(__name__)
 
@@ -39,31 +34,31 @@ STARTER_NOTE = "These are starter tasks and starter models. The figures are not 
 TEST_NOTE = "Hints on the test splits were allowed, which AppWorld's authors forbid. Report no score on those splits."
 
 
-def _suits(action_format: str, kind: str) -> bool:
-    if kind == "swe" and action_format in SHELL_FORMATS:
-        return True
-    return action_format not in ("code", "shell") if WORLDS[kind].has_tools else action_format == "code"
-
-
 class ActorSetup:
     """An actor and its tasks, checked but not yet started."""
 
-    def __init__(
-        self, settings: PlaySettings, name: str | None = None, own: object = None, meter: Meter | None = None
-    ) -> None:
-        """`name` is the actor's entry in a run that is continued. `own` is an actor that is a Python object."""
+    def __init__(self, plan: Plan[PlaySettings]) -> None:
+        """Nothing is written, so that bad input leaves no folder behind."""
+        settings, own = plan.settings, plan.own
+        if not settings.actor.name and not settings.actor.url:
+            find_tasks(settings.engine)  # A world that cannot be found is the first thing to mend.
+            place = settings.engine.root or settings.engine.world
+            raise BadInput(f"the tasks in {place} have no default actor. Give --actor, with --actor-url for a server.")
+        if server := settings.actor.url or settings.actor.vllm:
+            Key(
+                settings.actor.api_key_env, server
+            )  # A key that has no host yet is the actor's, whoever is asked first.
         if own is None and settings.actor.name.startswith(OWN):
             raise BadInput(f"the actor {settings.actor.name} is a Python object, so only its script can replay it")
         check_address(settings.engine.ray)
         self.lessons = read_lessons(settings.actor.lessons)
-        self.settings = settings
+        self.settings, self.own, self.kind = settings, own, WORLDS[settings.engine.kind]
         self.actor = Model(settings.actor, "actor") if own is None else OwnActor(own, settings.actor)
         if isinstance(self.actor, Model):
             self.actor.refuse_mismatches()
-        self.name = name or marked(settings.actor.name, self.actor.mismatches)
-        self.meter = meter or Meter(settings.token_budget)
+        self.name = plan.name or marked(settings.actor.name, self.actor.mismatches)
         self.tasks, self._engine_settings = tasks_for(self.actor, settings.engine)
-        if not _suits(settings.actor.action_format, settings.engine.kind):
+        if settings.actor.action_format not in self.kind.formats:
             raise BadInput(
                 f"actor.action_format = {settings.actor.action_format} does not suit {settings.engine.world}"
             )
@@ -113,46 +108,14 @@ class ActorSetup:
             async with open_worlds(self.tasks, settings) as engine:
                 yield MemoEngine(engine, memo, self.tasks.facts(), settings.step_timeout) if memo else engine
 
-    @asynccontextmanager
-    async def replayer(self, run: Run, running: Engine | None = None) -> AsyncIterator[Replayer]:
-        """For a run that `bind` has accepted. Unless one is `running`, an engine warms up while the model loads."""
-        (ledger := Ledger(run.folder, self.settings.engine)).require_permission()
-        async with (
-            nullcontext(running) if running else self.engine() as engine,
-            self.actor.open() as actor,
-            accounted(run, self.meter),
-            observed(run, actor, self.settings.actor, self.meter) as watched,
-        ):
-            own = for_actor(engine, self.settings.actor) if self.settings.engine.kind == "swe" else engine
-            yield Replayer(
-                ledger.around(own),
-                watched,
-                self.settings,
-                run,
-                self.name,
-                self.meter,
-                self.no_hints,
-            )
-
     def warn_if_greedy(self) -> None:
         if self.settings.actor.temperature == 0:
             log.warning("At temperature 0 the seeds are not independent: they repeat one branch.")
 
 
-def setup_for(
-    folder: Path, schema: type[S], chosen: Layers, own: object = None, tasks: str = ""
-) -> tuple[ActorSetup, S]:
-    """For a command that may start a run. Nothing is written, so that bad input leaves no folder behind."""
-    name, layers = to_start(folder, chosen)
-    settings = resolve(schema, layers, tasks)
-    return ActorSetup(settings, name, own), settings
-
-
-def recorded_setup(folder: Path, name: str, recorded: ActorEntry, chosen: Layers) -> ActorSetup:
-    """The actor as `folder` recorded it. What `chosen` changes, in `actors.NAME` or `actor`, must keep its identity."""
-    own = Layers.of(chosen.section("actors").section(name).merged, chosen.name) + chosen.section("actor")
-    layers = chosen.only("engine", "concurrency", "token_budget") + own.under("actor")
-    setup = ActorSetup(resolve(PlaySettings, layers.add(Source.RUN, recorded.settings, str(folder / HEADER))), name)
+def recorded_setup(plan: Plan[PlaySettings], folder: Path, recorded: ActorEntry) -> ActorSetup:
+    """Refuses a plan that changes the identity which `folder` recorded."""
+    setup = ActorSetup(plan)
     setup.facts = as_recorded(setup.tasks, setup.facts, recorded, folder)
-    require_same(folder, f"another identity of {name}", recorded.facts, setup.facts, "Restore the setting.")
+    require_same(folder, f"another identity of {setup.name}", recorded.facts, setup.facts, "Restore the setting.")
     return setup

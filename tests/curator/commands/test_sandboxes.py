@@ -7,8 +7,9 @@ import subprocess
 import pytest
 
 from benchmarks.rig import serve_chat
-from curator.jobs.actor_setup import ActorSetup
-from curator.jobs.resolver import RunSettings, resolve
+from curator.plan.choices import Choices
+from curator.plan.resolver import RunSettings, plan_play
+from curator.session.actor_setup import ActorSetup
 from replay.errors import BadInput
 from replay.files import bundled
 from replay.protocols import Action
@@ -42,7 +43,7 @@ def theirs(root, tmp_path):
 
 
 def setup_of(actor=None, **engine):
-    return ActorSetup(resolve(RunSettings, Layers.of({"actor": actor or {}, "engine": engine})))
+    return ActorSetup(plan_play(Choices.of({"actor": actor or {}, "engine": engine})))
 
 
 def test_a_model_is_refused_before_it_is_asked(no_sandbox, invoke, tmp_path):

@@ -2,29 +2,24 @@
 
 from pathlib import Path
 
-from curator.jobs.resolver import resolve, to_start
-from curator.jobs.worlds import STARTER, WORLDS, find_tasks, place_engine
+from curator.plan.resolver import Plan
 from curator.repair.cost_estimate import Estimate, Labelling, estimate_collection, estimate_labelling
 from curator.starter.teacher import names_scripted
 from curator.training.labelling import LabelConfig
+from curator.worlds import find_tasks
 from replay.branching.replayer import planned_ids
-from replay.errors import BadInput
-from replay.files import locate
 from replay.records import Trajectory
-from replay.settings.layers import Layers, Source
 from replay.store.run import HEADER, read_run
 from replay.worlds.splits import training_tasks
 
 _SAMPLE, _FAILING, _SEEDS = 200, 0.5, 3
 
 
-def estimate_labels(chosen: Layers) -> Estimate:
-    given = chosen.read(LabelConfig)
-    name, layers = to_start(folder := Path(given.out), chosen)
-    config = _resolve_offline(layers)
+def estimate_labels(plan: Plan[LabelConfig]) -> Estimate:
+    config, folder = plan.settings, Path(plan.settings.out)
     tasks = find_tasks(config.engine)
     task_ids = training_tasks(tasks, config.tasks, include_held_out=config.include_held_out)
-    wanted = planned_ids(name or config.actor.name, config.seed, task_ids, config.episodes)
+    wanted = planned_ids(plan.name or config.actor.name, config.seed, task_ids, config.episodes)
     verdicts, labelled, sample = dict[str, bool](), set[str](), list[Trajectory]()
     if (folder / HEADER).is_file():
         with read_run(folder) as run:
@@ -42,18 +37,6 @@ def estimate_labels(chosen: Layers) -> Estimate:
     collection = estimate_collection(tasks, config.actor, unplayed, sample)
     collection.basis += f" {share:.0%} of them are taken to fail."
     return estimate_labelling(collection, config.actor, _work(config), failures, [t for t in sample if t.failed])
-
-
-def _resolve_offline(layers: Layers) -> LabelConfig:
-    """A model on the hub is not looked up, so the world's defaults stand in for what it was trained for."""
-    given = layers.read(LabelConfig)
-    if not given.actor.name or given.actor.url or locate(given.actor.name).is_dir():
-        return resolve(LabelConfig, layers, given.tasks)
-    engine = place_engine(given.engine, given.tasks)
-    if engine.root == STARTER and not given.engine.root:
-        raise BadInput("the config does not say where the tasks are. Give --appworld-root.")
-    config = layers.add(Source.WORLD, {"actor": WORLDS[engine.kind].actor}).read(LabelConfig)
-    return config.model_copy(update={"engine": engine})
 
 
 def _work(config: LabelConfig) -> Labelling:

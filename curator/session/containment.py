@@ -2,7 +2,7 @@
 
 from curator.curators.chat_models import Model
 from curator.curators.provenance import weights_digest
-from curator.jobs.worlds import find_tasks
+from curator.worlds import find_tasks
 from replay.cluster.engine import ReadableTasks
 from replay.settings.engines import AppWorldSettings, EngineSettings
 from replay.worlds.appworld.sandbox import for_starter_actor

@@ -6,17 +6,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from curator.campaign.recipe import ARMS, DPO, OWN, RECOMMENDED, SFT, TRAINED, CampaignConfig, Parts
+from curator.commands.evaluation import curator_of_system
+from curator.commands.label import as_teacher
+from curator.commands.train_curator import labels_for
+from curator.curators.protocol import CuratorSettings
 from curator.doctor.findings import TROUBLE, Finding
-from curator.evaluation.evaluation import SYSTEM_KEYS, EvalConfig
+from curator.evaluation.evaluation import EvalConfig
 from curator.evaluation.pool import read_pool
-from curator.jobs.actor_setup import recorded_setup
-from curator.jobs.resolver import RunSettings, engine_of
-from curator.jobs.reuse import labels_for
-from curator.jobs.worlds import find_tasks
-from curator.training.labelling import TEACHER_TEMPERATURE, LabelConfig
+from curator.plan.choices import Choices
+from curator.plan.configs import plan_evaluation, plan_grpo
+from curator.plan.resolver import Plan, RunSettings, plan_engine
+from curator.session.actor_setup import recorded_setup
+from curator.training.labelling import LabelConfig
 from curator.training.recipes import ActorConfig, DpoConfig, GrpoConfig, SftConfig
-from replay.settings.layers import Layers, Source
-from replay.settings.loader import Config, Table, merge
+from curator.worlds import find_tasks
+from replay.settings.loader import Config, Table, merge, validate
 from replay.settings.schema import PlaySettings
 from replay.store.run import ActorEntry, read_run
 
@@ -29,18 +33,16 @@ _STARTER_BASE = "adapters/base"
 
 @dataclass(frozen=True)
 class Playing:
-    """`layers` hold `PlaySettings`. A branch counts as one of the `episodes`."""
+    """A branch counts as one of the `episodes`."""
 
-    layers: Layers
+    chosen: Choices
     episodes: int
     tasks: str = ""
 
 
 @dataclass(frozen=True)
 class Asking:
-    """`layers` hold `CuratorSettings`."""
-
-    layers: Layers
+    curator: CuratorSettings
     proposals: int
     subject: str = "curator"
 
@@ -51,12 +53,12 @@ class Training:
 
     name: str
     schema: type[Config]
-    layers: Layers
+    chosen: Choices
     samples: int
 
 
 @dataclass
-class Plan:
+class Workload:
     """What a campaign's trainings make in the rehearsal goes to `scratch`, where its later parts find it."""
 
     scratch: Path
@@ -65,7 +67,7 @@ class Plan:
     curators: list[Asking] = field(default_factory=list)
     problems: list[Finding] = field(default_factory=list)
 
-    def add(self, chosen: Layers, schema: type[Config]) -> None:
+    def add(self, chosen: Choices, schema: type[Config]) -> None:
         config = chosen.read(schema)
         if isinstance(config, CampaignConfig):
             self._campaign(chosen, config)
@@ -84,68 +86,72 @@ class Plan:
         elif isinstance(config, PlaySettings):
             self._play(chosen, _SOME)
             if isinstance(config, RunSettings) and (config.curator.name or config.curator.url):
-                self.curators.append(Asking(chosen.section("curator"), _SOME))
+                self.curators.append(Asking(config.curator, _SOME))
 
-    def _play(self, chosen: Layers, episodes: int, tasks: str = "") -> None:
+    def _play(self, chosen: Choices, episodes: int, tasks: str = "") -> None:
         """An actor that several stages use is rehearsed once."""
         own = chosen.only("actor", "engine", "concurrency")
         for place, known in enumerate(self.actors):
-            if known.layers.merged == own.merged:
+            if known.chosen.table == own.table:
                 self.actors[place] = replace(known, episodes=known.episodes + episodes)
                 return
         self.actors.append(Playing(own, episodes, tasks))
 
-    def _canopy(self, chosen: Layers, config: ActorConfig) -> None:
+    def _canopy(self, chosen: Choices, config: ActorConfig) -> None:
         train, tasks = config.train, _count(chosen, config.train.tasks)
         episodes = train.steps * train.group_size * (min(train.tasks_per_step, tasks) or tasks)
         self._play(chosen, episodes, train.tasks)
         if config.guide and (config.guide.curator.name or config.guide.curator.url):
-            self.curators.append(Asking(Layers.of(config.guide.curator), episodes // train.group_size))
+            self.curators.append(Asking(config.guide.curator, episodes // train.group_size))
         self.trainings.append(Training("canopy", ActorConfig, chosen, episodes))
 
-    def _label(self, chosen: Layers, config: LabelConfig) -> int:
+    def _label(self, chosen: Choices, config: LabelConfig) -> int:
         """Returns the most failures that there can be."""
         episodes = _count(chosen, config.tasks) * config.episodes
         self._play(chosen, episodes * (1 + _BRANCHES * (config.candidates + 1)), config.tasks)
         if config.teacher.name != "scripted" or config.teacher.url:
-            teacher = Layers.of(config.teacher).add(Source.COMMAND, {"temperature": TEACHER_TEMPERATURE})
-            self.curators.append(Asking(teacher, episodes * config.candidates, "teacher"))
+            self.curators.append(Asking(as_teacher(config.teacher), episodes * config.candidates, "teacher"))
         return episodes
 
-    def _evaluation(self, chosen: Layers, config: EvalConfig) -> None:
+    def _evaluation(self, chosen: Choices, config: EvalConfig) -> None:
         failures, systems = _SOME, len(config.systems) + len(config.controls.kinds if config.controls else ())
         with self._input("pool"):
             header = read_pool(Path(config.pool)).header
             failures = sum(header.sizes.values())
-            own = chosen.without("actor") + chosen.section("actor").without("name").under("actor")
             for name, entry in header.actors.items():
                 episodes = header.sizes[name] * systems * 2 * len(config.seeds)
-                self._recorded(Path(config.pool), name, entry, own, episodes, header.tasks[0])
+                self._recorded(
+                    plan_evaluation(chosen).actor(Path(config.pool), name, entry),
+                    Path(config.pool),
+                    entry,
+                    episodes,
+                    header.tasks[0],
+                )
         for settings in config.systems.values():
             if settings.name != "scripted" or settings.url:
-                self.curators.append(Asking(Layers.of(settings).without(*SYSTEM_KEYS), failures))
+                self.curators.append(Asking(curator_of_system(settings), failures))
 
-    def _grpo(self, chosen: Layers, config: GrpoConfig) -> None:
+    def _grpo(self, chosen: Choices, config: GrpoConfig) -> None:
         with self._input("labels"):
             manifests = labels_for(config).manifests
             for folder, manifest in manifests.items():
                 with read_run(folder) as run:
                     name, entry = next(iter(run.header.actors.items()))
                 episodes = _repairs(config) * _BRANCHES // len(manifests)
-                self._recorded(folder, name, entry, chosen, episodes, manifest.tasks[0])
+                self._recorded(plan_grpo(chosen).actor(folder, name, entry), folder, entry, episodes, manifest.tasks[0])
         self.trainings.append(Training("grpo", GrpoConfig, chosen, _repairs(config)))
 
-    def _recorded(self, folder: Path, name: str, entry: ActorEntry, chosen: Layers, episodes: int, task: str) -> None:
-        self._play(Layers.of(recorded_setup(folder, name, entry, chosen).settings), episodes, task)
+    def _recorded(self, plan: Plan[PlaySettings], folder: Path, entry: ActorEntry, episodes: int, task: str) -> None:
+        self._play(Choices.of(recorded_setup(plan, folder, entry).settings), episodes, task)
 
-    def _campaign(self, chosen: Layers, config: CampaignConfig) -> None:
+    def _campaign(self, chosen: Choices, config: CampaignConfig) -> None:
         """The actor before training stands in for each trained one, and the shipped base for one that is built."""
-        table, common = chosen.merged, dict(config.sft.get("curator", {}))
+        table, common = chosen.table, dict(config.sft.get("curator", {}))
         shared: Table = {"engine": merge(config.canopy.get("engine", {}), table.get("engine", {})), "out": ""}
         shared |= {"concurrency": config.concurrency} if "concurrency" in table else {}
 
-        def stage(name: str, *tables: Table) -> Layers:
-            return Layers.of(merge(*tables), f"{chosen.name}, under {name}")
+        def stage(name: str, *tables: Table) -> Choices:
+            return Choices.of(merge(*tables), f"{chosen.name}, under {name}")
 
         def curator(parts: Parts) -> Table:
             first, decoder = (str(self.scratch / str(part) / "final") for part in (parts.first, parts.decoder))
@@ -172,20 +178,20 @@ class Plan:
         inputs, base = {"out": "", "labels": []}, {"name": _STARTER_BASE} if config.build is not None else {}
         for name in config.adapters:
             if name in ARMS:
-                layers = stage(f"grpo.{name}", config.grpo[name], inputs, {"curator": curator(ARMS[name])})
-                self.trainings.append(Training(name, GrpoConfig, layers, repairs := _repairs(layers.read(GrpoConfig))))
+                staged = stage(f"grpo.{name}", config.grpo[name], inputs, {"curator": curator(ARMS[name])})
+                self.trainings.append(Training(name, GrpoConfig, staged, repairs := _repairs(staged.read(GrpoConfig))))
                 self.actors[0] = replace(self.actors[0], episodes=self.actors[0].episodes + repairs * _BRANCHES)
             elif name in DPO:
-                layers = stage(
+                staged = stage(
                     "dpo", config.dpo, inputs, {"role": DPO[name][0], "curator": curator(Parts(DPO[name][1]))}
                 )
-                self.trainings.append(Training(name, DpoConfig, layers, failures))
+                self.trainings.append(Training(name, DpoConfig, staged, failures))
             else:
                 changes, own = config.recommended.sft if name == OWN else {}, {"role": SFT.get(name, "joint")}
-                layers = stage("sft", config.sft, changes, inputs, own, {"curator": common | base})
-                self.trainings.append(Training(name, SftConfig, layers, failures))
+                staged = stage("sft", config.sft, changes, inputs, own, {"curator": common | base})
+                self.trainings.append(Training(name, SftConfig, staged, failures))
         for training in self.trainings:
-            training.layers.read(training.schema)
+            training.chosen.read(training.schema)
         stand_ins = {"out": "", "pool": "", "systems": {"": {}}, "controls": {"system": ""}}
         stage("eval", config.eval, stand_ins).read(EvalConfig)
         asked = [
@@ -193,7 +199,7 @@ class Plan:
         ]
         for name in asked:
             self.curators.append(
-                Asking(Layers.of(curator(TRAINED[name])), examined * len(config.systems) // len(asked))
+                Asking(validate(CuratorSettings, curator(TRAINED[name])), examined * len(config.systems) // len(asked))
             )
 
     @contextmanager
@@ -210,8 +216,8 @@ def _repairs(config: GrpoConfig) -> int:
     return train.steps * train.failures_per_step * group
 
 
-def _count(chosen: Layers, tasks: str) -> int:
+def _count(chosen: Choices, tasks: str) -> int:
     """0 if the tasks cannot be found, which the rehearsal reports."""
     with suppress(*TROUBLE):
-        return len(find_tasks(engine_of(chosen, tasks)).select(tasks)) if tasks else 0
+        return len(find_tasks(plan_engine(chosen, tasks)).select(tasks)) if tasks else 0
     return 0

@@ -5,16 +5,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from curator.jobs.actor import MOST_EPISODES, folder_for
-from curator.jobs.actor_setup import ActorSetup
-from curator.jobs.job import Job
-from curator.jobs.resolver import RunSettings, resolve, to_continue
-from curator.jobs.reuse import nothing_to_learn, refuse_run_file, sieve_of
-from curator.jobs.stored_runs import check_hint
+from curator.commands.actor import MOST_EPISODES, folder_for
+from curator.commands.proven import nothing_to_learn, refuse_run_file, sieve_of
+from curator.commands.stored_runs import check_hint
 from curator.lessons.candidates import Candidate, Hint, draft_lessons
 from curator.lessons.scenarios import MOST_CHOOSING_TASKS, MOST_CONFIRMING_TASKS, divide, spread
 from curator.lessons.trials import Gain, Outcome, Trials, can_pass
+from curator.plan.runs import RunPlan
 from curator.repair.proven import Admission
+from curator.session.actor_setup import ActorSetup
+from curator.session.session import Session
 from curator.training.held_out import uses_in_run
 from replay.actions.conversation import opening
 from replay.branching.lessons import Lesson, LessonFile, read_lessons
@@ -23,10 +23,9 @@ from replay.files import digest
 from replay.limits import MAX_LESSONS
 from replay.protocols import TaskSet
 from replay.records import Record, Trajectory
-from replay.settings.layers import Source
 from replay.settings.prompts import Prompt
 from replay.store.output_folder import check_output, write_output
-from replay.store.run import Run, write_run
+from replay.store.run import write_run
 from replay.worlds.splits import Use
 
 
@@ -57,17 +56,14 @@ class LessonReport(Record):
     run: str
 
 
-async def learn_lessons(job: Job, run: Run, out: Path, options: LessonOptions, actor: object = None) -> LessonReport:
-    """`actor` is one that is a Python object. The trials are kept in a run of their own, inside `run`.
-
-    The lessons that the job's settings name are tried too.
-    """
-    given = read_lessons(str(job.chosen.section("actor").merged.get("lessons", "")))
+async def learn_lessons(plan: RunPlan, session: Session, out: Path, options: LessonOptions) -> LessonReport:
+    """The lessons that the settings name are tried too. The trials are kept in a run of their own, inside the run."""
+    run, given = plan.run, read_lessons(plan.shared.actor.lessons)
     options = replace(options, own=[*given.lessons, *options.own])
     _check(options)
     refuse_run_file(out)
     check_output(out, "lessons")
-    sieve, tasks = sieve_of(run, job.chosen.only("engine"), options.admission)
+    sieve, tasks = sieve_of(plan, options.admission)
     hints = [
         Hint(own.repair.repair_hint, own.utility, tasks.scenario(own.trajectory.task_id), own.trajectory.instruction)
         for own in sieve.proven()
@@ -86,18 +82,17 @@ async def learn_lessons(job: Job, run: Run, out: Path, options: LessonOptions, a
     if not hints and not options.own:
         raise BadInput("every proven hint comes from a scenario that must confirm. Give other tasks as --tasks.")
 
-    _, layers = to_continue(run, job.chosen, next(iter(run.header.actors)))
-    setup = ActorSetup(resolve(RunSettings, layers.add(Source.METHOD, {"actor": {"lessons": ""}})), "actor", actor)
+    setup = ActorSetup(plan.for_trials())
     first, second = ([_opening(setup, task_id) for task_id in task_ids] for task_ids in rounds)
     drafts = draft_lessons(hints, instructions)[: options.candidates]
     candidates = [*(_triable(draft, first, second) for draft in drafts), *map(Candidate, options.own)]
     if not any(can_pass(candidate.lesson, first, second) for candidate in candidates):
         raise BadInput("these lessons apply to too few scenarios to be tested. Widen their `when`, or add tasks.")
 
-    with write_run(folder_for(setup, run.folder / "trials" / digest(setup.facts)[:8], actor)) as kept_in:
+    with write_run(folder_for(setup, run.folder / "trials" / digest(setup.facts)[:8], plan.own)) as kept_in:
         setup.bind(kept_in)
-        async with setup.replayer(kept_in, job.engine) as replayer:
-            trials = Trials(replayer, first, second, options.episodes, job.progress)
+        async with session.replayer(setup, kept_in) as replayer:
+            trials = Trials(replayer, first, second, options.episodes, session.progress)
             outcomes = await trials.decide(candidates)
             kept = [_as_lesson(outcome) for outcome in outcomes if outcome.status == "kept"]
             together = await trials.gain(second, [], kept)

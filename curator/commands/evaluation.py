@@ -2,43 +2,42 @@
 
 from pathlib import Path
 
-from curator.curators.from_settings import CuratorModel, find_curator
+from curator.commands.label import is_scripted
+from curator.curators.from_settings import CuratorModel
 from curator.curators.plugins import OwnCurator
+from curator.curators.protocol import CuratorSettings
 from curator.evaluation.evaluation import SYSTEM_KEYS, EvalConfig, EvaluatedSystem, Evaluation, SystemSettings
 from curator.evaluation.pool import Pool, read_pool
-from curator.jobs.actor_setup import ActorSetup, recorded_setup
-from curator.jobs.curators import is_scripted
-from curator.jobs.job import Job
-from curator.jobs.resolver import curator_for
-from curator.repair.earlier import reused_in
+from curator.plan.configs import RecordedPlan
+from curator.plan.resolver import curator_in
+from curator.session.actor_setup import ActorSetup, recorded_setup
+from curator.session.session import Session
 from curator.starter.teacher import ScriptedTeacher
 from replay.errors import BadInput
 from replay.files import portable_path
-from replay.settings.layers import Layers
-from replay.store.run import write_run
 
 
-async def evaluate_systems(job: Job) -> str | None:
+async def evaluate_systems(plan: RecordedPlan[EvalConfig], session: Session) -> str | None:
     """Returns why the evaluation does not pass its gates, if it does not."""
-    config = job.chosen.read(EvalConfig)
+    config = plan.settings
     frozen, setups = read_pool(Path(config.pool)), []
-    chosen = job.chosen.without("actor") + job.chosen.section("actor").without("name").under("actor")
     for name in _chosen_actors(frozen, config):
-        setups.append(recorded_setup(frozen.folder, name, frozen.header.actors[name], chosen))
+        entry = frozen.header.actors[name]
+        setups.append(recorded_setup(plan.actor(frozen.folder, name, entry), frozen.folder, entry))
     systems = [_evaluated(name, settings, setups[0]) for name, settings in config.systems.items()]
     evaluation = Evaluation(config, frozen, systems)
 
-    with write_run(Path(config.out)) as run:
+    with session.write_run(Path(config.out)) as run:
         evaluation.start(run)
         for setup in setups:
-            setup.meter = setups[0].meter
             setup.bind(run)
             setup.warn_if_greedy()
-        unanswered = await evaluation.propose(run, [setup.name for setup in setups], setups[0].meter, job.progress)
+        unanswered = await evaluation.propose(
+            run, [setup.name for setup in setups], session.meter(setups[0].settings), session.progress
+        )
         for setup in setups:
-            async with setup.replayer(run, job.engine) as replayer:
-                await evaluation.replay(replayer, unanswered, job.progress)
-        job.progress.reused.update(reused_in(run))
+            async with session.replayer(setup, run) as replayer:
+                await evaluation.replay(replayer, unanswered, session.progress)
         return evaluation.finish(run)
 
 
@@ -58,7 +57,7 @@ def _evaluated(name: str, settings: SystemSettings, setup: ActorSetup) -> Evalua
     if is_scripted(settings, setup):
         model = OwnCurator(ScriptedTeacher(setup.settings.seed))
     else:
-        model = find_curator(curator_for(setup.settings.engine, Layers.of(settings).without(*SYSTEM_KEYS)))
+        model = curator_in(setup.settings.engine, curator_of_system(settings))
     setup.warn_if_out_of_depth(model)
     declared = None
     if settings.trained_on is not None:
@@ -69,3 +68,7 @@ def _evaluated(name: str, settings: SystemSettings, setup: ActorSetup) -> Evalua
             *map(setup.tasks.scenario, setup.tasks.select(others) if others else ()),
         } & scenarios
     return EvaluatedSystem(name, settings, model, declared)
+
+
+def curator_of_system(settings: SystemSettings) -> CuratorSettings:
+    return CuratorSettings.model_validate(settings.model_dump(exclude_unset=True, exclude=set(SYSTEM_KEYS)))

@@ -5,9 +5,9 @@ import torch
 from transformers import AutoTokenizer
 
 from actor_rl.trainer.policy_gradient import Learner, hint_weights
+from curator.commands.actor import train_actor
 from curator.curators.plugins import OwnCurator
 from curator.curators.provenance import weights_digest
-from curator.jobs.actor import train_actor
 from curator.starter.teacher import ScriptedTeacher
 from replay.errors import BadInput, Fault
 from replay.files import bundled
@@ -26,8 +26,10 @@ def test_a_tokens_weight_is_its_importance_ratio_from_the_floor_to_1():
 async def test_the_actor_learns_from_hinted_branches_without_the_hint_or_the_prefix(job, tmp_path, monkeypatch):
     batches, learn = [], Learner.learn
     monkeypatch.setattr(Learner, "learn", lambda self, own, step: batches.append(own) or learn(self, own, step))
-    (line,) = await train_actor(job("guided", tmp_path / "a", **SMALL), OwnCurator(ScriptedTeacher(0)))
-    (plain,) = await train_actor(job("starved", tmp_path / "b", **{k: v for k, v in SMALL.items() if "guide" not in k}))
+    (line,) = await train_actor(*job("guided", tmp_path / "a", **SMALL), OwnCurator(ScriptedTeacher(0)))
+    (plain,) = await train_actor(
+        *job("starved", tmp_path / "b", **{k: v for k, v in SMALL.items() if "guide" not in k})
+    )
     guided, unguided = batches
 
     assert guided[:8] == unguided and line["reward"] == plain["reward"] and "guided_failures" not in plain
@@ -42,14 +44,14 @@ async def test_the_actor_learns_from_hinted_branches_without_the_hint_or_the_pre
 
 async def test_a_resumed_guided_run_equals_an_unbroken_one(job, metrics, stop_at, tmp_path):
     chosen = SMALL | {"train.steps": 2, "train.tasks_per_step": 2}
-    await train_actor(job("guided", tmp_path / "a", **chosen))
+    await train_actor(*job("guided", tmp_path / "a", **chosen))
     with pytest.raises(stop_at.Stopped):
-        await train_actor(job("guided", tmp_path / "b", stop_at(1), **chosen))
-    first, second = await train_actor(job("guided", tmp_path / "b", **chosen))
+        await train_actor(*job("guided", tmp_path / "b", stop_at(1), **chosen))
+    first, second = await train_actor(*job("guided", tmp_path / "b", **chosen))
     assert weights_digest(tmp_path / "a/final") == weights_digest(tmp_path / "b/final")
     assert second["tokens_total"] == first["tokens"] + second["tokens"] == metrics(tmp_path / "a")[-1]["tokens_total"]
     with pytest.raises(BadInput, match=r"guide\.branches was 3"):
-        await train_actor(job("guided", tmp_path / "b", **chosen | {"guide.branches": 2}))
+        await train_actor(*job("guided", tmp_path / "b", **chosen | {"guide.branches": 2}))
 
 
 async def test_a_curator_that_is_down_is_counted_and_not_scored(job, tmp_path):
@@ -57,5 +59,5 @@ async def test_a_curator_that_is_down_is_counted_and_not_scored(job, tmp_path):
         def propose(self, trajectory, draw=0) -> Repair:
             raise Fault("no route")
 
-    (line,) = await train_actor(job("guided", tmp_path, **SMALL), OwnCurator(Down()))
+    (line,) = await train_actor(*job("guided", tmp_path, **SMALL), OwnCurator(Down()))
     assert line["quarantined"] == line["guided_failures"] > 0 and "no route" in line["fault"]

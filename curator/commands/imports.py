@@ -4,37 +4,37 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from curator.jobs.resolver import run_engine
-from curator.jobs.stored_runs import has_swe_logs, lacks_swe_tasks
-from curator.jobs.worlds import STARTER, find_tasks, lasting, place_engine
+from curator.commands.stored_runs import remember_engine
+from curator.plan.choices import Choices
+from curator.plan.runs import RunPlan, has_swe_logs
+from curator.worlds import STARTER, find_tasks, place_engine
 from replay.importers.trajectories import Imported, import_paths
 from replay.protocols import TaskSet
 from replay.records import Trajectory
 from replay.settings.engines import OWN_WORLD
-from replay.settings.layers import Layers, Source
-from replay.settings.loader import nest
 from replay.settings.schema import PlaySettings
 from replay.store.run import HEADER, Run, read_run, write_run
 
 
-def import_into_run(paths: Sequence[Path], folder: Path, chosen: Layers, task_id: str | None) -> Imported:
+def import_into_run(chosen: Choices, paths: Sequence[Path], folder: Path, task_id: str | None) -> Imported:
     """The run remembers the world that is chosen, or else the one that the logs' format implies."""
+    chosen.require_only("import", "actor", "engine")
     tasks = _tasks(folder, chosen)  # A mistyped world leaves no run behind.
-    result = import_paths(paths, folder, chosen.section("actor").merged, task_id, tasks)
-    if result.added + result.known and ("engine" in chosen.given() or len(result.worlds) == 1):
+    result = import_paths(paths, folder, chosen.table.get("actor", {}), task_id, tasks)
+    if result.added + result.known and ("engine" in chosen.table or len(result.worlds) == 1):
         with write_run(folder) as run:
-            implied = chosen.add(Source.WORLD, nest({"engine.world": min(result.worlds, default=None)}))
-            if not lacks_swe_tasks(run, implied):
-                run.update(settings=run.header.settings | {"engine": lasting(run_engine(run, implied))})
+            plan = RunPlan(run, chosen).implying(min(result.worlds, default=None))
+            if not plan.lacks_tasks:
+                remember_engine(run, plan.engine)
     return result
 
 
-def _tasks(folder: Path, chosen: Layers) -> TaskSet | None:
+def _tasks(folder: Path, chosen: Choices) -> TaskSet | None:
     """Those of the world that is chosen or remembered, if they can tell a log's task."""
     engine = chosen.read(PlaySettings).engine
-    if "engine" not in chosen.given() and (folder / HEADER).is_file():
+    if "engine" not in chosen.table and (folder / HEADER).is_file():
         with read_run(folder) as run:
-            engine = run_engine(run, chosen) if "engine" in run.header.settings else engine
+            engine = RunPlan(run, chosen).engine if "engine" in run.header.settings else engine
     return (
         find_tasks(place_engine(engine)) if engine.kind == OWN_WORLD or (engine.kind == "swe" and engine.root) else None
     )

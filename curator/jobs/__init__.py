@@ -1,1 +1,0 @@
-"""The work of the commands, apart from their terminal. The Python API and the campaign run it too."""

@@ -1,0 +1,1 @@
+"""Opens what a plan names: the world, the actor and the curators."""
