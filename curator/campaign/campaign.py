@@ -318,7 +318,7 @@ class Campaign:
             train_offline(config, self._progress)
             return 0
 
-        table = merge(getattr(self.config, method), self._seeded(seed), own)
+        table = merge(getattr(self.config, method), self._seeded(seed), self._insisting, own)
         return str(self.stages.run(method, self._stage(name, seed), table, work) / "final")
 
     def _reinforce(self, train: _Command[list[Metrics]], plan: Callable[[Choices], object], table: Table) -> int:

@@ -103,13 +103,14 @@ async def label(
 
     def write() -> Manifest:
         done = [found[name] for name in failures if name in found]
-        tasks_so_far = {*tasks, *(before.tasks if before else ())}
+        # Only new tasks are marked, so that the hash of finished labels holds.
+        added = set(tasks).difference(before.tasks if before else ())
         manifest = Manifest(
             teacher=teacher.name,
             identity=replayer.identity,
             calls_tools=config.actor.action_format not in ("code", "shell"),
-            tasks=sorted(tasks_so_far),
-            held_out=sorted(tasks_so_far.intersection(held_out).union(before.held_out if before else ())),
+            tasks=sorted(added.union(before.tasks if before else ())),
+            held_out=sorted(added.intersection(held_out).union(before.held_out if before else ())),
             scenarios=sorted({*(scenarios[task_id] for task_id in tasks), *(before.scenarios if before else ())}),
             failures=len(done),
             candidates=sum(len(own.scores) for own in done),
