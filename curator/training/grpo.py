@@ -3,28 +3,21 @@
 import asyncio
 import statistics
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from actor_rl.busy import Busy
-from actor_rl.distributed.learners import Learners, LearnersSpec, PolicySpec
 from actor_rl.trainer.loop import batch_of, run_steps
 from actor_rl.trainer.metrics_log import Metrics
 from actor_rl.trainer.micro_batches import Experience
-from actor_rl.trainer.token_policy import TokenPolicy
 from actor_rl.trainer.token_traces import Tokens
-from actor_rl.vllm.publisher import Publisher
-from curator.curators.from_weights import LocalParts, Parts, ServedParts, writer_of
 from curator.curators.prompt_text import Role
-from curator.curators.prompt_tokens import PromptTokenizer
-from curator.curators.protocol import CuratorSettings, draw_step
-from curator.curators.selector import Choice, SelectorPolicy
+from curator.curators.protocol import draw_step
+from curator.curators.selector import Choice
 from curator.training import rewards
 from curator.training.lineage import Lineage
-from curator.training.policies import open_policies
+from curator.training.policies import CuratorPolicies, open_curator_policies
 from curator.training.recipes import GrpoConfig
 from curator.training.scoring import RepairScorer
 from replay.branching.scheduling import together
@@ -57,48 +50,41 @@ class _Group:
 
 class GrpoTrainer:
     def __init__(
-        self,
-        config: GrpoConfig,
-        lineage: Lineage,
-        failures: Sequence[Failure],
-        learners: Learners,
-        parts: Parts,
-        publisher: Publisher | None = None,
+        self, config: GrpoConfig, lineage: Lineage, failures: Sequence[Failure], policies: CuratorPolicies
     ) -> None:
-        self._publisher, self.sampling = publisher, Busy()
-        self._config, self._lineage, self._failures = config, lineage, failures
-        train, settings, starts = config.train, _sampling(config, lineage), lineage.start.weights
-        self._gate = train.meaningful if train.gate else None
-        self._writing: Role = "joint" if "joint" in starts else "decoder"
-        self._reader = PromptTokenizer(starts[self._writing], settings)
-        self._trainables = {role: learners.trainables[_policy_name(role)] for role in starts}
-        self.learners = {str(role): learners.by_name[_policy_name(role)] for role in starts}
-        self._writer = writer_of(parts, self._writing, self._reader, settings)
+        self._config, self._lineage, self._failures, self._policies = config, lineage, failures, policies
+        self._gate = config.train.meaningful if config.train.gate else None
+        self.sampling = Busy()
         # In this process, each reply holds a KV cache. A server has its own limit.
+        settings = policies.settings
         self._writers = asyncio.Semaphore(config.concurrency if settings.vllm else settings.batch_size)
-        if "selector" in starts:
-            self._selector = parts.selector(self._reader, settings)
 
     async def step(self, step: int) -> Metrics:
         batch = batch_of(self._failures, self._config.train.failures_per_step, self._config.seed, step)
-        sample = self._joint_group if self._writing == "joint" else self._factorized_group
+        sample = self._joint_group if self._policies.writing == "joint" else self._factorized_group
         groups = await together(sample(failure, step) for failure in batch)
         train = self._config.train
         for replayer in {failure.scorer.replayer for failure in batch}:
             replayer.checks.require_few(train.steps * len(batch) * train.group_size)
         line = self._describe(groups)
-        if self._publisher:
-            await self._publisher.make_room()
-        for role in self._trainables:
-            learned = self.learners[role].learn([one for group in groups for one in group.lessons.get(role, ())], step)
-            line |= learned if role == self._writing else {f"{key}/{role}": value for key, value in learned.items()}
+        if self._policies.publisher:
+            await self._policies.publisher.make_room()
+        for role in self._policies.trainables:
+            learned = self._policies.learners[role].learn(
+                [one for group in groups for one in group.lessons.get(role, ())], step
+            )
+            line |= (
+                learned
+                if role == self._policies.writing
+                else {f"{key}/{role}": value for key, value in learned.items()}
+            )
         return line
 
     def save(self, folder: Path, steps: int) -> None:
         lineage = replace(self._lineage, arguments=self._lineage.arguments | {"train.steps": steps})
         with replacing(folder) as draft:
-            for role, trainable in self._trainables.items():
-                lineage.write(role, trainable.save, self._reader.tokenizer, draft / role)
+            for role, trainable in self._policies.trainables.items():
+                lineage.write(role, trainable.save, self._policies.reader.tokenizer, draft / role)
 
     async def _joint_group(self, failure: Failure, step: int) -> _Group:
         candidates = await together(self._try(failure, step, n) for n in range(self._config.train.group_size))
@@ -107,8 +93,10 @@ class GrpoTrainer:
 
     async def _factorized_group(self, failure: Failure, step: int) -> _Group:
         trajectory, train = failure.trajectory, self._config.train
+        selector = self._policies.selector
+        assert selector
         with self.sampling():
-            options, chances = self._selector.options(trajectory), await self._selector.probabilities(trajectory)
+            options, chances = selector.options(trajectory), await selector.probabilities(trajectory)
         if options is None or chances is None:
             return _Group()
         chosen = [draw_step(chances, trajectory.id, self._draw(step, n)) for n in range(train.steps_per_failure)]
@@ -123,7 +111,9 @@ class GrpoTrainer:
     async def _try(self, failure: Failure, step: int, number: int, step_id: int | None = None) -> _Candidate:
         async with self._writers:
             with self.sampling():
-                proposal, reply = await self._writer.write(failure.trajectory, self._draw(step, number), step_id)
+                proposal, reply = await self._policies.writer.write(
+                    failure.trajectory, self._draw(step, number), step_id
+                )
         parts = [Tokens.of(reply)] if reply else []
         del reply  # It holds a KV cache, and replay takes long.
         seeds = rewards.training_seeds("grpo", self._config.seed, step)
@@ -156,32 +146,7 @@ async def train_grpo(
     config: GrpoConfig, lineage: Lineage, failures: Sequence[Failure], progress: Progress
 ) -> list[Metrics]:
     """Into a folder that `training_folder` has accepted."""
-    out, train, starts = Path(config.out), config.train, lineage.start.weights
-    settings, writing = _sampling(config, lineage), partial(TokenPolicy, temperature=train.temperature)
-    specs = {
-        _policy_name(role): PolicySpec(own, SelectorPolicy if role == "selector" else writing)
-        for role, own in starts.items()
-    }
-    async with AsyncExitStack() as stack:
-        first = next(iter(lineage.start.parts.values()))
-        host = await stack.enter_async_context(first.host()) if settings.vllm else None
-        spec = LearnersSpec(specs, settings, train)
-        learners, publisher = await stack.enter_async_context(open_policies(spec, host, out))
-        parts = (
-            ServedParts(starts, {role: publisher.served[_policy_name(role)] for role in starts})
-            if publisher
-            else LocalParts(learners.model, {role: learners.trainables[_policy_name(role)].live for role in starts})
-        )
-        trainer = GrpoTrainer(config, lineage, failures, learners, parts, publisher)
-        step = publisher.before(trainer.step) if publisher else trainer.step
-        return await run_steps(out, train, trainer.learners, step, trainer.save, progress, trainer.sampling)
-
-
-def _policy_name(role: Role) -> str:
-    """PEFT would take the bare name of a role, such as "decoder", for that of a module."""
-    return f"as_{role}"
-
-
-def _sampling(config: GrpoConfig, lineage: Lineage) -> CuratorSettings:
-    free = {"temperature": config.train.temperature, "top_p": 1.0, "top_k": 0, "abstain_below": None}
-    return lineage.start.settings.model_copy(update=free)
+    async with open_curator_policies(config, lineage.start, out := Path(config.out)) as policies:
+        trainer = GrpoTrainer(config, lineage, failures, policies)
+        step = policies.publisher.before(trainer.step) if policies.publisher else trainer.step
+        return await run_steps(out, config.train, policies.learners, step, trainer.save, progress, trainer.sampling)
