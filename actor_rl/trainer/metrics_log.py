@@ -82,7 +82,11 @@ def open_journal(folder: Path, trackers: Sequence[str]) -> Iterator[MetricsLog]:
 def _was_changed(found: Sequence[bytes], known: Sequence[bytes]) -> bool:
     """After the lines that are `known` come those of steps that no checkpoint holds. The last may be cut short."""
     start = _encode({}).removesuffix(b"}\n")
-    return list(found[: len(known)]) != known or not all(start.startswith(line[: len(start)]) for line in found)
+    try:  # TRL's checkpoints sort the keys, so values are compared.
+        same = [*map(orjson.loads, found[: len(known)])] == [*map(orjson.loads, known)]
+    except orjson.JSONDecodeError:
+        same = False
+    return not same or not all(start.startswith(line[: len(start)]) for line in found)
 
 
 def _encode(line: Metrics) -> bytes:
