@@ -61,9 +61,8 @@ def replay(
     with write_run(folder) as run:
         plan = RunPlan(run, flags.choices(config, token_budget=token_budget, **swe_tasks(tasks)), None, other_actor)
         proposal = Proposal(raw=hint, repair=Repair(step_id=step, repair_hint=hint))
-        note(f"Replaying {(trajectory := run.find(which)).id} from step {step}…", "dim")
         row, _ = run_command(replay_repair, plan, which, proposal, system or OWN_HINT)
-        if not trajectory.failed:
+        if not (trajectory := run.find(which)).failed:
             why = "did not fail" if trajectory.verdict else "has no verdict before `curator check`"
             if not trajectory.verdict and trajectory.origin and trajectory.origin.interruption:
                 why = f"has no verdict ({trajectory.origin.interruption})"

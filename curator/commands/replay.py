@@ -32,6 +32,8 @@ async def replay_repair(plan: RunPlan, session: Session, which: str, proposal: P
             )
     setup = bound_setup(plan, trajectory.actor)
     require_replayable(setup, [trajectory])
+    if repair:
+        log.info("Replaying %s from step %d…", trajectory.id, repair.step_id)
     async with session.replayer(setup, run) as replayer:
         row = await make_row(replayer, System(system), trajectory, proposal, plan.shared.seeds)
     if trajectory.failed:
