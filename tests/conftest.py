@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import os
 import shutil
@@ -6,7 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import cache, partial
 from pathlib import Path
 
@@ -30,7 +31,9 @@ from replay.worlds.appworld.interpreter import find_interpreter
 from replay.worlds.appworld.root import Root
 from replay.worlds.memo.engine import MemoEngine
 from replay.worlds.memo.file import open_memo
+from tests.command import Command
 from tests.memory_world import MemoryEngine, play_codes
+from tests.warm_appworld import WarmAppWorld
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -63,6 +66,7 @@ HEAVY_FIXTURES = {"interpreter", "curator", "launcher", "needs"}
 HEAVY_FOLDERS = ("tests/replay/worlds/appworld", "tests/replay/worlds/bfcl", "tests/curator/training")
 HEAVY_LIBRARIES = {"torch", "transformers", "peft", "trl", "accelerate", "datasets", "tokenizers", "safetensors"}
 HEAVY_LIBRARIES |= {"ray", "playwright", "swebench", "mkdocs"}
+WARM = WarmAppWorld()
 
 
 class HeavyImports:
@@ -79,6 +83,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out by --fast, although it uses no heavy fixture or library")
+    config.addinivalue_line("markers", "cold: starts AppWorld's workers anew, since how they start is its subject")
+    config.add_cleanup(WARM.close)
     if config.getoption("fast"):
         patch = pytest.MonkeyPatch()
         config.add_cleanup(patch.undo)
@@ -86,6 +92,17 @@ def pytest_configure(config):
         # A command that runs in the test's process reaches AppWorld or BFCL through no fixture, but through this.
         skip = partial(pytest.skip, "--fast leaves out the benchmarks' own environments")
         patch.setattr("replay.worlds.environments.cache_folder", skip)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make millions of objects that stay, and each full collection of garbage would walk them all."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -110,6 +127,13 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(folder(item)))
     items.sort(key=lambda item: SLOWEST.index(folder(item)) if folder(item) in SLOWEST else len(SLOWEST))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    is_cold = item.get_closest_marker("cold") or item.nodeid.startswith("tests/replay/worlds/appworld")
+    with nullcontext() if is_cold else WARM.in_use():
+        return (yield)
 
 
 @pytest.fixture(autouse=True)
@@ -190,21 +214,6 @@ def record(engine):
 def solver_url(tasks):
     with serve_chat(sloppy_solver(list(tasks.values()))) as url:
         yield url
-
-
-class Command:
-    """Runs `curator` as a user would."""
-
-    argv = (sys.executable, "-m", "curator")
-
-    def __call__(self, *arguments, status=0, **options):
-        done = subprocess.run([*self.argv, *map(str, arguments)], capture_output=True, text=True, **options)
-        assert done.returncode == status, done.stderr
-        assert "Traceback (most recent" not in done.stderr, done.stderr
-        return done
-
-    def json(self, *arguments, **options):
-        return json.loads(self(*arguments, "--json", **options).stdout)
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,9 @@
 """The AppWorld engine: worlds in one family of processes, and verdicts from another."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from replay.protocols import Facts, Task
@@ -26,26 +27,27 @@ def engine_facts(root: Root, interpreter: Interpreter, settings: AppWorldSetting
     return settings.facts("engine") | {"engine.version": f"appworld {interpreter.version}", "engine.data": root.hash}
 
 
+@dataclass(frozen=True)
+class Workers:
+    players: ForkServer
+    judges: ForkServer
+    home: Path
+    """The players'."""
+    sandbox: Sandbox
+
+
 class AppWorldEngine(ProcessEngine):
     """Use `open_engine` to get one."""
 
     settings: AppWorldSettings
 
-    def __init__(
-        self,
-        root: Root,
-        settings: AppWorldSettings,
-        players: ForkServer,
-        judges: ForkServer,
-        home: Path,
-        sandbox: Sandbox,
-    ) -> None:
-        super().__init__(players, settings)
+    def __init__(self, root: Root, settings: AppWorldSettings, workers: Workers) -> None:
+        super().__init__(workers.players, settings)
         self.root = root
-        self._home = home
-        self.sandbox = sandbox
-        self._verifier = Verifier(judges, _RESIDENT_JUDGES)
-        self._starter_code = StarterCode(sandbox.lacking) if sandbox.kind == "none" else None
+        self._home = workers.home
+        self.sandbox = workers.sandbox
+        self._verifier = Verifier(workers.judges, _RESIDENT_JUDGES)
+        self._starter_code = StarterCode(self.sandbox.lacking) if self.sandbox.kind == "none" else None
 
     def task(self, task_id: str) -> Task:
         return self.root.task(task_id)
@@ -86,12 +88,10 @@ class AppWorldEngine(ProcessEngine):
         self._verifier.close()
 
 
-@asynccontextmanager
-async def open_engine(
-    root: Root, interpreter: Interpreter, settings: AppWorldSettings
-) -> AsyncIterator[AppWorldEngine]:
-    """The workers warm up in the background, so whatever the caller does next runs beside that."""
-    with scratch_folder() as scratch, ExitStack() as stack:
+@contextmanager
+def open_workers(root: Root, interpreter: Interpreter, settings: AppWorldSettings) -> Iterator[Workers]:
+    """Their processes start on first use."""
+    with scratch_folder() as scratch:
         player_home, judge_home = scratch / "player", scratch / "judge"
         root.lay_out(player_home)
         (judge_home / "experiments" / "outputs").mkdir(parents=True)
@@ -101,11 +101,21 @@ async def open_engine(
         players = ForkServer(playing, player_home, interpreter.environment(player_home), fork=settings.fork)
         judging = interpreter.command("judge")
         judges = ForkServer(judging, judge_home, interpreter.environment(judge_home), fork=settings.fork)
-        engine = AppWorldEngine(root, settings, players, judges, player_home, sandbox)
-        for part in (players, judges, engine):
-            stack.callback(part.close)
+        with closing(players), closing(judges):
+            yield Workers(players, judges, player_home, sandbox)
+
+
+@asynccontextmanager
+async def open_engine(
+    root: Root, interpreter: Interpreter, settings: AppWorldSettings
+) -> AsyncIterator[AppWorldEngine]:
+    """The workers warm up in the background, so whatever the caller does next runs beside that."""
+    with (
+        open_workers(root, interpreter, settings) as workers,
+        closing(AppWorldEngine(root, settings, workers)) as engine,
+    ):
         # A failure to start is met again, and reported, by the first world that is opened.
-        warming = asyncio.gather(players.warm(), judges.warm(), return_exceptions=True)
+        warming = asyncio.gather(workers.players.warm(), workers.judges.warm(), return_exceptions=True)
         await asyncio.sleep(0)
         try:
             yield engine

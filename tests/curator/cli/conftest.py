@@ -1,33 +1,19 @@
 import json
-import logging
 import shutil
-import sys
 
 import pytest
 
-from curator.cli.main import main
+from tests.command import Command
 
 
 @pytest.fixture
-def refusal(monkeypatch, capfd, caplog):
-    """Runs a command that must end with status 2 and print no result, and returns its stderr.
-
-    It runs in this process, since starting Python would take most of the time.
-    """
-    for logger in map(logging.getLogger, ("replay", "actor_rl", "curator")):
-        # `main` changes these three, and pytest puts them back.
-        monkeypatch.setattr(logger, "handlers", [])
-        monkeypatch.setattr(logger, "propagate", True)
-        caplog.set_level(logging.INFO, logger.name)
+def refusal():
+    """Runs a command that must end with status 2 and print no result, and returns its stderr."""
 
     def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["curator", *map(str, arguments)])
-        capfd.readouterr()
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        printed = capfd.readouterr()
-        assert (stopped.value.code, printed.out) == (2, ""), printed.err
-        return printed.err
+        done = Command()(*arguments, status=2)
+        assert done.stdout == ""
+        return done.stderr
 
     return run
 

@@ -7,6 +7,7 @@ from benchmarks.rig import Raw, serve_chat
 from curator.cli.main import app
 from curator.cli.training import _print_adapter
 from replay.files import bundled
+from replay.progress import Progress
 
 
 @pytest.mark.parametrize("episodes", [1, 20])
@@ -19,5 +20,5 @@ def test_a_prompt_that_does_not_fit_is_not_told_to_run_again(tmp_path, episodes)
 
 
 def test_a_path_in_advice_is_quoted_for_the_shell(capfd):
-    _print_adapter(Path("my sft/final"), "joint", as_json=False)
+    _print_adapter(Path("my sft/final"), "joint", Progress(), as_json=False)
     assert "--curator 'my sft/final'" in capfd.readouterr().out

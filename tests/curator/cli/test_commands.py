@@ -28,7 +28,7 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(curator, tmp_path, line
     where = "from replay.files import bundled; print(bundled('adapters'))"
     assert str(tmp_path) in subprocess.check_output([sys.executable, "-c", where], text=True, **options)
 
-    printed = curator("demo", **options).stdout
+    printed = curator.process("demo", **options).stdout
     for part in ("not AppWorld benchmark scores", "Guidance: ", "HINT branch", "BASE branch"):
         assert part in printed
     assert (tmp_path / printed.splitlines()[-1].removeprefix("The report: ")).is_file()
@@ -60,7 +60,7 @@ def test_repair_with_an_endpoint_keeps_invalid_output_and_retries_only_quarantin
     with serve_chat(answer) as url:
         flags = ["--curator", "curator", "--curator-url", url, "--actor-url", url]
         flags += ["--set", "actor.retry_seconds=0.2", "--set", "curator.retry_seconds=0.2"]
-        secret = os.environ | {"OPENAI_API_KEY": "sk-never-stored"}
+        secret = {"OPENAI_API_KEY": "sk-never-stored"}
         macro = curator.json("repair", run, *flags, status=3, env=secret)["systems"]["Joint zero-shot"]["macro"]
         rows = lines(run / "rows.jsonl")
         statuses = {row["task_id"]: row["status"] for row in rows}

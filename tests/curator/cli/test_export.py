@@ -2,8 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from curator.cli.export import keeping_earlier
-from curator.commands.export import export_runs
+from curator.commands.export import _keeping_earlier, export_runs
 from replay.errors import BadInput
 from replay.importers.trajectories import import_paths
 from replay.progress import Progress
@@ -20,7 +19,7 @@ def test_an_export_may_grow_but_never_replaces_that_of_another_run(tmp_path, mon
             Trajectory(id=t, task_id=t, actor=actor, instruction="", messages=prompt, steps=[], verdict=None)
             for t in tasks
         ]
-        with keeping_earlier(tmp_path, name, played):
+        with _keeping_earlier(tmp_path, name, played):
             (tmp_path / f"{name}-1.jsonl").touch()
 
     export("dev", "t_1")

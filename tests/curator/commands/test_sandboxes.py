@@ -16,6 +16,7 @@ from replay.protocols import Action
 from replay.settings.layers import Layers, Source
 from replay.worlds.prefix import as_step
 
+pytestmark = pytest.mark.cold
 TASK = "alarms-01_1"
 SHOP = f"{bundled('examples/shop.py')}:Shop"
 
