@@ -66,4 +66,5 @@ nav:
       - reference/results.md
       - reference/benchmarks.md
       - reference/status.md
+      - CHANGELOG.md
   - development.md

@@ -57,9 +57,9 @@ _PLAY_FLAGS = {field.name for field in dataclasses.fields(PlayFlags)}
 
 
 def on_files(files: Any, config: Any) -> Any:
-    """The site gets the plots in results/, which lie outside docs/."""
-    for plot in ROOT.glob("results/**/*.png"):
-        files.append(File.generated(config, plot.relative_to(ROOT).as_posix(), abs_src_path=str(plot)))
+    """The site gets the changelog and the plots in results/, which lie outside docs/."""
+    for path in (ROOT / "CHANGELOG.md", *ROOT.glob("results/**/*.png")):
+        files.append(File.generated(config, path.relative_to(ROOT).as_posix(), abs_src_path=str(path)))
     return files
 
 
@@ -67,7 +67,9 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
     write = {"reference/commands.md": commands, "reference/settings.md": settings, "reference/api.md": api}
     if page.file.src_uri in write:
         return GENERATED.sub(lambda _: "\n\n".join(write[page.file.src_uri]()), markdown)
-    return re.sub(r"\]\(\.\./((?:\.\./)*results/\S+\.png)\)", r"](\1)", markdown)
+    if page.file.src_uri == "CHANGELOG.md":
+        return markdown.replace("](docs/", "](")
+    return re.sub(r"\]\(\.\./((?:\.\./)*(?:results/\S+\.png|CHANGELOG\.md))\)", r"](\1)", markdown)
 
 
 def _table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
