@@ -13,12 +13,14 @@ import threading
 from typing import Any
 
 import cloudpickle
+from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from replay.worlds.processes.serving import Message
 from replay.worlds.tools.definition import Definition, define
 from replay.worlds.tools.shared_state import find_shared_state
-from replay.worlds.tools.watch.holdings import holdings
+from replay.worlds.tools.watch.holdings import descriptors, holdings, is_state_file
+from replay.worlds.tools.watch.searches import hide_searches
 from replay.worlds.tools.watch.system_calls import report_to
 from replay.worlds.tools.worker import Arguments, Refused, Session, require_object
 from replay.worlds.tools.world_class import unpack_live
@@ -43,17 +45,20 @@ class _Opener:
                 report_to(watcher)
             except OSError as error:
                 self._blind = str(error)
+            else:
+                hide_searches()
+        TypeAdapter(int)  # Pydantic looks for its plugins once, and not in each worker that imports the world.
 
     def load(self) -> Message:
         """Import the world, once. Returns what that left open."""
         if not self._found:
-            world = self._world
+            world, ours = self._world, descriptors()
             unpack_live(world["name"], world["packed"])
             self._definition = define(world["name"], world["folder"])
             if self._definition.data_hash != world["data"]:
                 title = self._definition.world.__name__
                 raise ValueError(f"{title}.tasks() gives other tasks each time. Seed what is random in it.")
-            self._found = holdings() | {"blind": self._blind}
+            self._found = holdings(ours) | {"blind": self._blind}
         return self._found
 
     def __call__(self, task_id: str) -> Session:
@@ -94,7 +99,7 @@ class OwnSession(Session):
 
     def can_fork(self) -> bool:
         """A fork would share open files with its parent, and lack its threads."""
-        if self._loop or threading.active_count() > 1:
+        if self._loop or threading.active_count() > 1 or any(map(is_state_file, descriptors())):
             return False
         _StateWalker(io.BytesIO()).dump(self.instance)  # It raises at a connection, a lock or a path.
         return True

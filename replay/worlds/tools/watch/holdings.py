@@ -7,23 +7,31 @@ import stat
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 from replay.worlds.processes.serving import Message
 
 
-def holdings() -> Message:
-    """`outside` tells of a connection or a program. `unshareable` is true also of an open file or a thread."""
-    descriptors = [int(name) for name in os.listdir("/dev/fd") if int(name) > 2]  # noqa: PTH208
-    outside = next(_outside(descriptors), "")
+def descriptors() -> set[int]:
+    listed = map(int, os.listdir("/dev/fd"))  # noqa: PTH208
+    return {descriptor for descriptor in listed if descriptor > 2 and _mode(descriptor) is not None}
+
+
+def holdings(ours: set[int]) -> Message:
+    """`outside` tells of a connection or a program. `unshareable` is true also of a thread, and of a file, a pipe or
+    memory that forks would have in common. The descriptors in `ours` were open before the import."""
+    opened = descriptors() - ours
+    outside = next(_outside(opened), "")
     # tqdm's monitor only redraws progress bars.
     threads = [thread for thread in threading.enumerate() if not type(thread).__module__.startswith("tqdm")]
-    return {"outside": outside, "unshareable": bool(outside or threads[1:] or any(map(_is_state_file, descriptors)))}
+    shares = any(is_state_file(one) or _is_channel(one) for one in opened) or _maps_shared_memory()
+    return {"outside": outside, "unshareable": bool(outside or threads[1:] or shares)}
 
 
-def _outside(descriptors: list[int]) -> Iterator[str]:
-    for descriptor in descriptors:
+def _outside(opened: set[int]) -> Iterator[str]:
+    for descriptor in opened:
         with suppress(OSError):
             if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
                 with socket.socket(fileno=os.dup(descriptor)) as held:
@@ -35,9 +43,29 @@ def _outside(descriptors: list[int]) -> Iterator[str]:
             yield f"starts {child.name()}"
 
 
-def _is_state_file(descriptor: int) -> bool:
+def is_state_file(descriptor: int) -> bool:
     """A log, which is only added to, is none."""
+    if not stat.S_ISREG(_mode(descriptor) or 0):
+        return False
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+    return not (flags & os.O_APPEND and flags & os.O_WRONLY)
+
+
+def _is_channel(descriptor: int) -> bool:
+    """A pipe, a socket, or what an event loop waits on."""
+    return stat.S_IFMT(_mode(descriptor) or 0) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFCHR)
+
+
+def _maps_shared_memory() -> bool:
+    """A semaphore, which every progress bar of tqdm's leaves, holds no state."""
     with suppress(OSError):
-        flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
-        return stat.S_ISREG(os.fstat(descriptor).st_mode) and not (flags & os.O_APPEND and flags & os.O_WRONLY)
+        maps = Path("/proc/self/maps").read_bytes().splitlines()
+        return any(b" rw-s " in line and b"/dev/shm/sem." not in line for line in maps)
     return False
+
+
+def _mode(descriptor: int) -> int | None:
+    """None if it is closed, as the one is that listed them."""
+    with suppress(OSError):
+        return os.fstat(descriptor).st_mode
+    return None

@@ -79,7 +79,7 @@ class Inputs:
 
 
 def _listed_suffixes(folder: str, read: list[tuple[str, Aspect]]) -> list[str] | None:
-    """None stands for all names. Python lists every folder that it imports from, and runs are kept in such folders.
+    """None stands for all names. Scripts and runs are kept in the folder of the code, and in the working directory.
     So there, only the kinds of data file that the world read count: `[".json"]` if it read `orders.json`."""
     if folder not in (str(Path.cwd()), *map(os.path.abspath, sys.path)) and not any(Path(folder).glob("*.py")):
         return None

@@ -164,6 +164,11 @@ class Watcher:
             return self._write(visit, path, "write")
         if flags & os.O_RDWR:
             visit.files.writable.setdefault(path, stamp(path))
+        imported = self.importing.files
+        if visit is not self.importing and path in imported.written and path not in imported.changed:
+            # The import opened it to add lines, so every episode can do that unseen.
+            self.turns.begin(f"its episodes all use {path}")
+            return self._write(visit, path, "write")
         return self._read(visit, path, "content", relative)
 
     def _read(self, visit: Visit, path: str, aspect: Aspect, relative: bool) -> bool:

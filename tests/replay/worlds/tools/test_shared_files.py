@@ -28,6 +28,27 @@ WORLDS = {
         "add": "STATE.open('ab', buffering=0).write(b'+'); return 0",
         "check": "return STATE.exists() and STATE.read_text() == '++'",
     },
+    "a log that the import opens": {
+        "top": "LOG = open('log', 'a', buffering=1)",
+        "init": "LOG.truncate(0)",
+        "add": "LOG.write('added\\n'); return 0",
+        "check": "return len(open('log').readlines()) == 2",
+    },
+    "memory that the import maps": {
+        "top": "import mmap\nCOUNT = mmap.mmap(-1, 1)",
+        "add": "COUNT[0] += 1; return COUNT[0]",
+        "check": "return COUNT[0] == 2",
+    },
+    "a queue that the import makes": {
+        "top": "import os\nOUT, IN = os.pipe()",
+        "add": "return os.write(IN, b'+')",
+        "check": "os.write(IN, b'.'); return os.read(OUT, 99) == b'++.'",
+    },
+    "a place in a file that no attribute holds": {
+        "init": "global FILE; FILE = open(__file__, 'rb', buffering=0)",
+        "add": "return len(FILE.read(1))",
+        "check": "return FILE.tell() == 2",
+    },
     "a folder": {
         "top": "import os, shutil, uuid",
         "init": "shutil.rmtree('box', ignore_errors=True); os.mkdir('box')",
@@ -66,14 +87,15 @@ def test_a_thread_that_the_import_starts_serves_every_episode(project):
         "pass",
         "open(tempfile.mkdtemp(dir='.') + '/mine', 'w').close()",
         "open('log', 'a').write('opened')",
+        "tempfile.mkdtemp(dir='.'); importlib.util.find_spec('not_installed')",
         "sqlite3.connect('catalogue.db').execute('SELECT * FROM sqlite_master').fetchall()",
     ],
-    ids=["memory", "files of its own", "one log", "one database that is only read"],
+    ids=["memory", "files of its own", "one log", "an import beside them", "one database that is only read"],
 )
 def test_episodes_that_share_nothing_wait_together_whatever_the_cores(project, meeting, init):
     """No tool returns until all 24 have been called."""
     project.write(
-        top="import sqlite3, tempfile, urllib.request\n"
+        top="import importlib.util, sqlite3, tempfile, urllib.request\n"
         "with sqlite3.connect('catalogue.db') as db: db.execute('CREATE TABLE IF NOT EXISTS items (n)')\ndb.close()",
         init=init,
         add=f"return urllib.request.urlopen({meeting(24)!r}).status",
