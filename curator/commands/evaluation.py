@@ -15,20 +15,25 @@ from curator.session.session import Session
 from curator.starter.teacher import ScriptedTeacher
 from replay.errors import BadInput
 from replay.files import portable_path
+from replay.worlds.footprint import FILE, Ledger, joint_footprint, write_footprint
 
 
 async def evaluate_systems(plan: RecordedPlan[EvalConfig], session: Session) -> str | None:
     """Returns why the evaluation does not pass its gates, if it does not."""
     config = plan.settings
+    out = Path(config.out)
     frozen, setups = read_pool(Path(config.pool)), []
     for name in _chosen_actors(frozen, config):
         entry = frozen.header.actors[name]
         setups.append(recorded_setup(plan.actor(frozen.folder, name, entry), frozen.folder, entry))
+        # Once it has begun, the evaluation knows better than the pool which files the world writes.
+        Ledger(out if (out / FILE).exists() else frozen.folder, setups[-1].settings.engine).require_playable()
     systems = [_evaluated(name, settings, setups[0]) for name, settings in config.systems.items()]
     evaluation = Evaluation(config, frozen, systems)
 
-    with session.write_run(Path(config.out)) as run:
+    with session.write_run(out) as run:
         evaluation.start(run)
+        write_footprint(out, joint_footprint([frozen.folder]))
         for setup in setups:
             setup.bind(run)
             setup.warn_if_greedy()

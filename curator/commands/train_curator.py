@@ -26,6 +26,7 @@ from replay.protocols import Facts
 from replay.records import Trajectory
 from replay.store.output_folder import require_same
 from replay.store.run import read_run, write_run
+from replay.worlds.footprint import Ledger
 from replay.worlds.splits import INSIST, TRAINED_ON
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ async def train_by_grpo(plan: RecordedPlan[GrpoConfig], session: Session) -> lis
             for name, entry in run.header.actors.items():
                 failed = [t for t in map(run.find, failed_ids(run, name)) if t.steps and t.task_id in manifest.tasks]
                 actors.append((setup := recorded_setup(plan.actor(folder, name, entry), folder, entry), failed))
+                Ledger(folder, setup.settings.engine).require_playable()
                 now, first = (_engine_facts(own) for own in (setup, actors[0][0]))
                 require_same(folder, "another engine than the first labels", now, first, "Train on them apart.")
     if not (count := sum(len(failed) for _, failed in actors)):

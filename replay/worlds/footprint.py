@@ -4,7 +4,7 @@ Only playing shows this, so it cannot be part of an identity. A run or a trainin
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from replay.files import digest, expand, file_digest
 from replay.protocols import Action, Engine, Judgement, Outcome, Task, World
 from replay.records import Record, Step, Value, masked
 from replay.settings.engines import OWN_WORLD, EngineSettings
-from replay.store.jsonl import read_records
+from replay.store.jsonl import read_records, write_records
 from replay.store.run import Run
 from replay.worlds.outside import ReachesOutside, is_collecting
 
@@ -86,7 +86,7 @@ class Ledger:
         self._folder, self._settings, self.reached = folder, settings, ""
         self._inputs: dict[str, dict[str, tuple[Input, Footprint]]] = {}
         self._written: set[str] = set()
-        for line in read_records(folder / FILE, Footprint) if (folder / FILE).is_file() else ():
+        for line in _lines(folder):
             self._take(line)
 
     def changed(self) -> list[str]:
@@ -110,6 +110,10 @@ class Ledger:
     def require_permission(self) -> None:
         if self.reached and not self._settings.outside and not is_collecting():
             raise ReachesOutside(f"the world of {self._folder} reaches outside its process: it {self.reached}")
+
+    def require_playable(self) -> None:
+        self.require_same()
+        self.require_permission()
 
     def add(self, footprint: Footprint) -> None:
         written = [path for path in footprint.written if path in self._inputs]
@@ -142,7 +146,8 @@ class Ledger:
     def _take(self, line: Footprint) -> None:
         self.reached = self.reached or line.reached
         for seen in line.inputs:
-            self._inputs.setdefault(seen.path, {})[_aspect(seen)] = seen, line
+            if seen.path not in self._written:
+                self._inputs.setdefault(seen.path, {})[_aspect(seen)] = seen, line
         for path in line.written:
             self._inputs.pop(path, None)
             self._written.add(path)
@@ -168,8 +173,33 @@ def require_same_inputs(run: Run, settings: EngineSettings, identity: str = "") 
         ledger.clear()
 
 
+def joint_footprint(folders: Sequence[Path]) -> list[Footprint]:
+    """For a folder that takes their episodes. Refuses folders that read one file in different states."""
+    lines = [(folder, line) for folder in folders for line in _lines(folder)]
+    written = {path for _, line in lines for path in line.written}
+    first: dict[tuple[str, str], tuple[Path, str]] = {}
+    for folder, line in lines:
+        for seen in line.inputs:
+            other, state = first.setdefault((seen.path, _aspect(seen)), (folder, seen.state))
+            if state != seen.state and seen.path not in written:
+                raise BadInput(
+                    f"{other} and {folder} were played in different worlds: {seen.path} changed between them"
+                )
+    return [line for _, line in lines]
+
+
+def write_footprint(folder: Path, lines: Sequence[Footprint]) -> None:
+    """What a new folder starts with. One that has a footprint keeps it."""
+    if lines and not (folder / FILE).exists():
+        write_records(folder / FILE, lines)
+
+
 def has_judged(run: Run) -> bool:
     return bool(run.judged_actors()) or any(branch.verdict for branch in run.branches)
+
+
+def _lines(folder: Path) -> Iterable[Footprint]:
+    return read_records(folder / FILE, Footprint) if (folder / FILE).is_file() else ()
 
 
 def _aspect(seen: Input) -> str:

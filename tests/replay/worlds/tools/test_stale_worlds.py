@@ -8,8 +8,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import curator
+from curator.cli.main import app
+from replay.settings.engines import EngineSettings
+from replay.worlds.footprint import Ledger
 from replay.worlds.tools.definition import Definition
 from replay.worlds.tools.source import source_hash
 
@@ -46,6 +50,15 @@ def test_a_change_to_what_the_world_reads_is_refused(project, top, check, change
         project.collect()
 
 
+def test_a_new_file_beside_a_data_file_changes_nothing(project):
+    (project.folder / "goal.json").write_text("2")
+    (project.folder / "rules.py").write_text("import importlib.metadata\nimportlib.metadata.version('pytest')")
+    project.write("import rules\nGOAL = open('goal.json').read()", tasks=1)
+    project.collect()
+    (project.folder / "lessons.json").write_text("")
+    assert reused(project)
+
+
 def test_a_database_that_is_only_read_is_an_input(project):
     with closing(sqlite3.connect("goal.db", isolation_level=None)) as database:
         database.execute("CREATE TABLE goal AS SELECT 2")
@@ -77,6 +90,22 @@ def test_a_project_that_has_moved_is_compared_where_it_is_now(project, tmp_path_
     (copy.folder / "goal.txt").write_text("3")
     with pytest.raises(curator.BadInput, match=r"goal\.txt"):
         copy.collect()
+
+
+def test_a_pool_holds_only_for_the_files_that_its_failures_were_judged_by(project):
+    def command(*arguments):
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+    project.write(check="return self.count == int(open('goal.txt').read())", tasks=1)
+    for goal in ("2", "3"):
+        (project.folder / "goal.txt").write_text(goal)
+        project.run = project.folder / goal
+        project.collect()
+    joined = command("pool", "2", "3", "--out", "pool")
+    assert joined.exit_code == 2 and "goal.txt changed between them" in " ".join(joined.output.split())
+    assert command("pool", "2", "--out", "pool").exit_code == 0
+    with pytest.raises(curator.BadInput, match=r"goal\.txt"):
+        Ledger(project.folder / "pool", EngineSettings(world=project.world)).require_same()
 
 
 def test_a_memo_gives_no_stale_result(project):
