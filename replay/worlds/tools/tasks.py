@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, chdir
 from functools import cached_property
 from pathlib import Path
 
@@ -15,18 +15,31 @@ from replay.protocols import Facts, Task
 from replay.records import Trajectory
 from replay.settings.engines import EngineSettings
 from replay.worlds.selection import select_tasks
-from replay.worlds.tools.definition import TaskFields, define, plain
+from replay.worlds.tools.definition import Definition, TaskFields, define, plain
 from replay.worlds.tools.engine import ToolEngine
 from replay.worlds.tools.own_engine import open_own_engine
 from replay.worlds.tools.source import package_of, source_hash
 from replay.worlds.tools.world_class import pack_live
+
+_entered: dict[str, Path] = {}
+"""The folder that importing a module changed to. A module is imported once, and its `tasks()` may need that folder."""
+
+
+def _define_and_return(settings: EngineSettings) -> Definition:
+    """A world may change the working directory, but the command's paths still start where the user gave them."""
+    start = Path.cwd()
+    with chdir(_entered.get(settings.world, start)):
+        definition = define(settings.world, settings.root)
+        if Path.cwd() != start and ".py:" not in settings.world:
+            _entered[settings.world] = Path.cwd()
+    return definition
 
 
 class OwnTasks:
     test_tasks: frozenset[str] = frozenset()
 
     def __init__(self, settings: EngineSettings) -> None:
-        self._settings, self.definition = settings, define(settings.world, settings.root)
+        self._settings, self.definition = settings, _define_and_return(settings)
         self._source = source_hash(settings.world, self.definition.world)
         self._tools = [tool.schema for tool in self.definition.tools.values()]
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 Kind = Literal["open", "look", "mkdir", "change", "start", "connect"]
@@ -140,7 +141,7 @@ class Request:
         return int.from_bytes(self._read(given, 8), sys.byteorder) if self.name == "openat2" else given
 
     def paths(self) -> Iterator[tuple[str, bool]]:
-        """Each as an absolute path, and whether it was named from the working directory."""
+        """Each as an absolute path, and whether it was named from the driver's working directory."""
         for folder, name in _CALLS[self.name].places:
             path = os.fsdecode(self._read(self.arguments[name], 4096).partition(b"\0")[0])
             descriptor = _AT_CWD if folder is None else ctypes.c_int(self.arguments[folder]).value
@@ -148,7 +149,7 @@ class Request:
                 yield os.path.normpath(path), False
             else:
                 start = os.readlink(f"/proc/{self.thread}/" + ("cwd" if descriptor == _AT_CWD else f"fd/{descriptor}"))  # noqa: PTH115
-                yield os.path.normpath(f"{start}/{path}"), descriptor == _AT_CWD
+                yield os.path.normpath(f"{start}/{path}"), descriptor == _AT_CWD and Path(start) == Path.cwd()
 
     def address(self) -> str:
         """As HOST:PORT or a socket's path. It is empty for a socket that is connected, or that leads to the kernel."""

@@ -121,7 +121,7 @@ class Turns:
             visit.ended = next(self._clock)
             self._live.discard(visit)
             if visit.pid and (self.reason or visit.dropped):
-                self._dying += _kill(visit.pid)
+                self._dying += _kill(visit.pid, but={other.pid for other in self._live})
             self._ended.append(visit)
             oldest = min((other.began for other in self._live), default=visit.ended + 1)
             while self._ended and (self._ended[0].ended or 0) < oldest:
@@ -136,11 +136,18 @@ class Turns:
                 del self._users[key]
 
 
-def _kill(pid: int) -> list[psutil.Process]:
-    """A program that an episode leaves running would disturb the next one."""
+def _kill(pid: int, but: set[int]) -> list[psutil.Process]:
+    """A program that an episode leaves running would disturb the next one. The copies of a checkpoint are its
+    children too, but are episodes themselves: their pids are in `but`."""
     family = []
     with suppress(psutil.Error):
         family = [worker := psutil.Process(pid), *worker.children(recursive=True)]
+        spared = set(but)
+        for process in family[1:]:  # Parents come before their children.
+            with suppress(psutil.Error):
+                if process.ppid() in spared:
+                    spared.add(process.pid)
+        family = [process for process in family if process.pid not in spared]
     killed = []
     for process in family:
         with suppress(psutil.Error):

@@ -34,6 +34,13 @@ def test_unasked_only_collect_plays_and_one_episode_at_a_time(on_service, servic
     assert len(service.asked) == 12 and on_service.actor.asked == 0
 
 
+def test_the_first_call_outside_survives_the_end_of_the_checkpoint_that_it_was_forked_from(project, service):
+    project.write(_ASK.format(service.url), add="return ASK('/add')", tasks=1)
+    with project.open() as run:
+        assert [trajectory.fault for trajectory in run.collect("all", episodes=3)] == [None] * 3
+    assert service.asked == ["/add"] * 3
+
+
 def test_on_a_shared_system_branches_take_turns_and_the_run_remembers_it(on_service):
     on_service.collect(outside="shared")
     assert on_service.repair() == (12, 0)

@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from fractions import Fraction
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -106,6 +107,16 @@ def test_a_pool_holds_only_for_the_files_that_its_failures_were_judged_by(projec
     assert command("pool", "2", "--out", "pool").exit_code == 0
     with pytest.raises(curator.BadInput, match=r"goal\.txt"):
         Ledger(project.folder / "pool", EngineSettings(world=project.world)).require_same()
+
+
+def test_a_world_that_changes_the_working_directory_leaves_the_users_alone(project, monkeypatch):
+    (project.folder / "data").mkdir()
+    (project.folder / "data/goal.txt").write_text("1")
+    project.write(f"import os; os.chdir('{project.folder}/data')", "open('goal.txt').close()", tasks=1)
+    project.collect()
+    assert Path.cwd() == project.folder
+    monkeypatch.chdir(project.run)
+    assert reused(project)
 
 
 def test_a_memo_gives_no_stale_result(project):
