@@ -1,9 +1,7 @@
 """Reading and writing whole files, hashing, and finding the files that ship with the product."""
 
-import codecs
 import errno
 import hashlib
-import io
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -14,13 +12,11 @@ import orjson
 import platformdirs
 
 from replay.errors import BadInput
-from replay.limits import MAX_DOCUMENT_CHARS, MAX_TEXT_FILE_BYTES
+from replay.limits import MAX_TEXT_FILE_BYTES
 
 _SHIPPED = (("adapters",), ("configs",), ("prompts",))
+NOT_UTF8 = "is not UTF-8 text. Save it as UTF-8."
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-UNDECODED, _MARK = "\udcff", "canopy-curator.mark"
-# The mark of errors="replace" will not do, since the outputs in a log may rightly hold it.
-codecs.register_error(_MARK, lambda error: (UNDECODED, getattr(error, "end", 0)))
 
 
 def bundled(relative: str) -> Path:
@@ -53,30 +49,19 @@ def cache_folder() -> Path:
     return expand(chosen).absolute() if chosen else platformdirs.user_cache_path("canopy-curator")
 
 
-def text_lines(path: Path) -> Iterator[str]:
-    """The lines of a file, with any line ending. A byte that is not text is `UNDECODED`, and spoils only its line."""
+def read_text(path: Path) -> str:
+    """A small file that a person may have written: UTF-8, with or without a byte order mark."""
     try:
-        with path.open("rb") as raw, io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), _MARK) as text:
-            for number, line in enumerate(iter(lambda: text.readline(MAX_DOCUMENT_CHARS + 1), ""), start=1):
-                if len(line) > MAX_DOCUMENT_CHARS:
-                    raise BadInput(f"{path}, line {number} is longer than {MAX_DOCUMENT_CHARS >> 20} MiB")
-                yield line
+        with path.open("rb") as file:
+            content = file.read(MAX_TEXT_FILE_BYTES + 1)
+        if len(content) > MAX_TEXT_FILE_BYTES:
+            raise BadInput(f"{path} is larger than the limit of {MAX_TEXT_FILE_BYTES >> 20} MiB for a text file")
+        return content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
-
-
-def require_decoded(path: Path, text: str) -> str:
-    if (at := text.find(UNDECODED)) >= 0:
-        number = text.count("\n", 0, at) + 1
-        raise BadInput(f"{path}, line {number} is not UTF-8 text. Save it as UTF-8.")
-    return text
-
-
-def read_text(path: Path) -> str:
-    """A small file that a person may have written."""
-    if path.is_file() and path.stat().st_size > MAX_TEXT_FILE_BYTES:
-        raise BadInput(f"{path} is larger than the limit of {MAX_TEXT_FILE_BYTES >> 20} MiB for a text file")
-    return require_decoded(path, "".join(text_lines(path)))
+    except UnicodeDecodeError as error:
+        number = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}, line {number} {NOT_UTF8}") from error
 
 
 def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:

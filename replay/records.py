@@ -1,18 +1,10 @@
-"""Everything that a run stores. A change to what a field means needs a new `format` and a migration."""
+"""Everything that a run stores. A change to what a field means needs a new `format`, and store/migrate.py."""
 
 import html
 from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    JsonValue,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from replay.limits import MAX_SEEDS, MAX_STEPS
 from replay.secrets import mask, mask_within
@@ -44,7 +36,7 @@ class Record(Value):
 
 
 def _sparse(default: Any, description: str) -> Any:
-    """A field that is stored only when it is set. Records of agents that write code so keep their bytes and hashes."""
+    """A field that is left out while it has its default, as in OpenAI's messages."""
     return Field(default=default, description=description, exclude_if=lambda value: value == default)
 
 
@@ -139,21 +131,6 @@ class Step(Value):
     followup: list[Message] = _sparse([], "what the user said next")
     written: str | None = _sparse(None, "the model's own text, if the calls were read from it")
     echo: dict[str, JsonValue] = _sparse({}, "fields that the provider wants back unchanged")
-
-    # The first release stored no `failed`: the output of a step of code told it. Where it does, it is still left out.
-    @model_validator(mode="before")
-    @classmethod
-    def _infer_failed(cls, given: Any) -> Any:
-        if isinstance(given, dict) and "failed" not in given and given.get("calls") is None:
-            return given | {"failed": str(given.get("output")).startswith(FAILURE)}
-        return given
-
-    @model_serializer(mode="wrap")
-    def _omit_inferred(self, dump: SerializerFunctionWrapHandler) -> Any:
-        fields = dump(self)
-        if self.calls is None and self.failed == self.output.startswith(FAILURE):
-            fields.pop("failed", None)
-        return fields
 
 
 class Verdict(Value):

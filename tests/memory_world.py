@@ -90,8 +90,10 @@ class MemoryEngine:
 async def play_codes(task_id, codes, engine):
     """The trajectory of an actor that writes `codes`, on any engine that runs code."""
     world = await engine.open(task_id)
-    outputs = [(await world.execute(Action(code))).output for code in codes]
-    steps = [Step(reply=fenced(c), code=c, output=o, tokens=10) for c, o in zip(codes, outputs, strict=True)]
+    steps = []
+    for code in codes:
+        outcome = await world.execute(Action(code))
+        steps.append(Step(reply=fenced(code), code=code, output=outcome.output, failed=outcome.failed, tokens=10))
     verdict, opening = (await world.judge()).verdict, [Message(role="user", content="Do it.")]
     await world.close()
     return Trajectory(

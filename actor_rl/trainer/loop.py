@@ -21,6 +21,7 @@ from actor_rl.trainer.policy_gradient import Learning
 from replay.episode import derive_seed
 from replay.errors import BadInput, Fatal
 from replay.progress import Progress
+from replay.store.migrate import tokens_of
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ async def run_steps(
                 advice = "Lower train.micro_batch_tokens, or set train.gradient_checkpointing"
                 raise Fatal(f"step {step} ran out of memory. {advice}, and run the command again.") from error
             if "tokens" in line:
-                line |= {"tokens_total": _tokens_so_far(metrics_log.lines) + line["tokens"]}
+                line |= {"tokens_total": sum(map(tokens_of, metrics_log.lines)) + line["tokens"]}
             seconds = time.monotonic() - began
             line |= {key: round(1 - (busy - before[key]) / seconds, 3) for key, busy in worked().items()}
             metrics_log.add({"step": step, **line, "seconds": round(seconds, 2)})
@@ -90,11 +91,6 @@ async def run_steps(
         save(out / "final", settings.steps)
         metrics_log.draw()
         return metrics_log.lines
-
-
-def _tokens_so_far(lines: Sequence[Metrics]) -> int:
-    """The first release counted only the tokens that were trained on."""
-    return sum(int(line["tokens" if "tokens" in line else "action_tokens"]) for line in lines)
 
 
 def _store(path: Path, state: dict[str, Any]) -> None:

@@ -141,27 +141,18 @@ class Campaign:
 
     @cached_property
     def validation(self) -> Path:
-        return self._evaluate("validation", self._evaluation("validation", self._systems, {}))
+        return self._evaluate("validation", self._systems, {})
 
     @cached_property
     def chosen(self) -> str:
-        """The trained curator with the highest mean-pass@3 on validation, over all its training seeds.
-
-        Earlier releases chose by U. A campaign that has played Dev for that choice keeps it, and does not play again.
-        """
-        by_utility = self.best(lambda figures: figures["mean_u"] * figures["paired"] / figures["n"])
-        if self.stages.find("eval", "dev", self._dev_evaluation(by_utility))[1].done:
-            return by_utility
-        return self.best(lambda figures: figures["mean_pass_at_3"])
-
-    def best(self, measure: Callable[[Table], float]) -> str:
+        """The trained curator with the highest mean-pass@3 on validation, over all its training seeds."""
         found = summarise(read_records(self.validation / "rows.jsonl", Row)).systems
         valid = [
             name for name in found if name in TRAINED and name in self.config.systems and found[name].macro["paired"]
         ]
         if not valid:
             raise Fatal(f"no trained curator gave a valid repair on validation. See: curator report {self.validation}")
-        return max(valid, key=lambda name: measure(found[name].macro))
+        return max(valid, key=lambda name: found[name].macro["mean_pass_at_3"])
 
     @cached_property
     def threshold(self) -> float | None:
@@ -172,15 +163,12 @@ class Campaign:
 
     @cached_property
     def dev(self) -> Path:
-        return self._evaluate("dev", self._dev_evaluation(self.chosen))
-
-    def _dev_evaluation(self, chosen: str) -> Table:
         systems, first = dict(self._systems), self._training_seeds[0]
         if self.threshold:
             own = {"abstain_below": self.threshold, "parent": self._system(RECOMMENDED, first)}
             systems[DECLINING] = self._curator(Parts(OWN)) | own
-        controls = self.config.eval.get("controls", {}) | {"system": self._system(chosen, first)}
-        return self._evaluation("dev", systems, {"controls": controls})
+        controls = self.config.eval.get("controls", {}) | {"system": self._system(self.chosen, first)}
+        return self._evaluate("dev", systems, {"controls": controls})
 
     def actor(self, name: str) -> Table:
         step, own = self.config.actors[name].step, self._table["actors"][name].get("actor", {})
@@ -270,16 +258,14 @@ class Campaign:
     def _seeded(self, seed: int | None) -> Table:
         return self._seed if seed is None else {"seed": seed}
 
-    def _evaluation(self, split: str, systems: dict[str, Table], controls: Table) -> Table:
-        table = {key: value for key, value in self.config.eval.items() if key != "controls"} | self._shared | controls
-        return merge(self._placement, table, {"pool": str(self.pool(split)), "systems": systems})
-
-    def _evaluate(self, split: str, table: Table) -> Path:
+    def _evaluate(self, split: str, systems: dict[str, Table], controls: Table) -> Path:
         def work(table: Table) -> int:
             if failure := self._play(evaluate_systems, plan_evaluation(self._choices(table))):
                 raise Fatal(f"{failure} Run the command again to retry, or set eval.accept_coverage to a reason.")
             return sum(not row.complete for row in read_records(Path(table["out"], "rows.jsonl"), Row))
 
+        table = {key: value for key, value in self.config.eval.items() if key != "controls"} | self._shared | controls
+        table = merge(self._placement, table, {"pool": str(self.pool(split)), "systems": systems})
         return self.stages.run("eval", split, table, work)
 
     def pool(self, split: str) -> Path:

@@ -27,6 +27,7 @@ from replay.records import Record
 from replay.settings.engines import EngineSettings
 from replay.settings.loader import Table
 from replay.store.jsonl import read_record, write_record
+from replay.store.migrate import stage_version
 from replay.worlds.footprint import FILE as FOOTPRINT
 from replay.worlds.footprint import Ledger
 
@@ -62,22 +63,16 @@ class Stages:
     def reused(self) -> list[str]:
         return [name for name in self.receipts if name not in self.ran]
 
-    def find(self, kind: str, name: str, table: Table) -> tuple[Path, StageRecord]:
-        """The stage's folder, and how far it has come."""
-        # The first version is left out, since stored campaigns are older than the versions are.
-        version = {"code_version": VERSIONS[kind]} if VERSIONS[kind] > 1 else {}
-        slug = re.sub(r"\W+", "-", name).strip("-").lower()
-        folder = self._out / "stages" / f"{slug}-{digest(_inputs(table) | version)[:10]}"
-        path = folder.with_suffix(".json")
-        return folder, read_record(path, StageRecord) if path.exists() and folder.exists() else StageRecord()
-
     def run(self, kind: str, name: str, table: Table, work: Callable[[Table], int], *, retries: bool = True) -> Path:
         """Run the stage `name`, whose `kind` is a key of `VERSIONS`, and return its folder.
 
         `work` gets `table` with its `out`, and returns how much was quarantined. With `retries`, a stage that
         quarantined something is run again by the next command.
         """
-        folder, receipt = self.find(kind, name, table)
+        slug = re.sub(r"\W+", "-", name).strip("-").lower()
+        folder = self._out / "stages" / f"{slug}-{digest(_inputs(table) | stage_version(VERSIONS[kind]))[:10]}"
+        path = folder.with_suffix(".json")
+        receipt = read_record(path, StageRecord) if path.exists() and folder.exists() else StageRecord()
         if self._engine and receipt.done:  # What a user's world reads shows only in playing, so it is not in the hash.
             for footprint in folder.rglob(FOOTPRINT):
                 Ledger(footprint.parent, self._engine).require_same()
@@ -94,7 +89,7 @@ class Stages:
                 seconds = round(receipt.seconds + time.monotonic() - began, 1)
                 receipt = receipt.model_copy(update={"seconds": seconds, **outcome})
                 if folder.exists():
-                    write_record(folder.with_suffix(".json"), receipt)
+                    write_record(path, receipt)
         self.receipts[name] = receipt
         return folder
 

@@ -25,8 +25,8 @@ from replay.protocols import Facts
 from replay.records import Trajectory
 from replay.settings.loader import Table
 from replay.settings.schema import PlaySettings
+from replay.store.migrate import comparable
 from replay.store.run import Run
-from replay.store.storable import deciding
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ def _is_nameless(model: CuratorModel | OwnCurator) -> bool:
 def _system_name(run: Run, model: CuratorModel | OwnCurator, facts: Facts, search: str) -> str:
     """The name that this curator has in the run. A new one gets the plainest that no other curator has answered to."""
     known = known_systems(run, model.settings, run.header.systems)
-    same = [name for name in known if known[name] == deciding(facts) and has_answered(run, name)]
+    same = [name for name in known if known[name] == comparable(facts) and has_answered(run, name)]
     if same and not _is_nameless(model):
         return same[0]
     names = [model.system + search, f"{model.system} ({model.settings.name}){search}"]

@@ -10,10 +10,11 @@ from replay.errors import BadInput
 from replay.files import digest
 from replay.records import Record, Trajectory, scenario_of
 from replay.store.jsonl import read_record, read_records, write_record, write_records
+from replay.store.migrate import as_hashed
 from replay.store.output_folder import claim, is_free, require_same
 from replay.store.run import HEADER as RUN_HEADER
 from replay.store.run import ActorEntry, Run, read_run
-from replay.store.storable import deciding
+from replay.worlds.footprint import joint_footprint, write_footprint
 
 HEADER, TRAJECTORIES = "pool.json", "pool.jsonl"
 
@@ -62,6 +63,7 @@ def freeze(folders: Sequence[Path], out: Path) -> PoolHeader:
         if not sources:
             raise BadInput(f"there is no failed trajectory in {', '.join(map(str, folders))}")
 
+        footprint = joint_footprint(folders)
         header = PoolHeader(hash=_pool_hash(hashes, actors), actors=actors, sizes=sizes, **_listing(tasks))
         stack.enter_context(claim(out, HEADER))
         if (out / HEADER).exists() and read_record(out / HEADER, PoolHeader).hash != header.hash:
@@ -71,6 +73,7 @@ def freeze(folders: Sequence[Path], out: Path) -> PoolHeader:
         if (out / TRAJECTORIES).exists():
             return read_pool(out).header  # It refuses a pool that was edited, which therefore stays as it is.
         write_record(out / HEADER, header)
+        write_footprint(out, footprint)
         write_records(out / TRAJECTORIES, (sources[name].find(name) for name in sorted(sources)))
         return header
 
@@ -105,7 +108,7 @@ def _admit_actor(run: Run, name: str, actors: dict[str, ActorEntry]) -> None:
     entry = run.header.actors[name]
     first = actors.setdefault(name, entry)
     what = f"another {name} than the runs before it"
-    require_same(run.folder, what, deciding(first.facts), deciding(entry.facts), "A pool holds one identity per actor.")
+    require_same(run.folder, what, first.facts, entry.facts, "A pool holds one identity per actor.")
     if not first.identities.keys() & entry.identities.keys():
         here, there = (next(reversed(own.identities)) for own in (entry, first))
         raise BadInput(
@@ -116,7 +119,8 @@ def _admit_actor(run: Run, name: str, actors: dict[str, ActorEntry]) -> None:
 
 def _hash(trajectory: Trajectory) -> str:
     # Defaults do not count, so that a field which a later release adds leaves old hashes as they are.
-    return digest(trajectory.model_dump(mode="json", exclude_defaults=True))
+    fields = trajectory.model_dump(mode="json", exclude_defaults=True)
+    return digest(fields | {"steps": as_hashed(fields["steps"])})
 
 
 def _pool_hash(hashes: dict[str, str], actors: dict[str, ActorEntry]) -> str:

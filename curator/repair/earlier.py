@@ -11,8 +11,8 @@ from replay.endpoints.addresses import base_of
 from replay.errors import BadInput
 from replay.protocols import Facts
 from replay.settings.schema import ModelSettings
+from replay.store.migrate import comparable, with_curator_url
 from replay.store.run import HEADER, Run
-from replay.store.storable import deciding
 
 log = logging.getLogger(__name__)
 
@@ -43,17 +43,15 @@ def addressed(facts: Facts, curator: ModelSettings) -> Facts:
 def known_systems(run: Run, curator: ModelSettings, continued: Collection[str]) -> dict[str, Facts]:
     """The facts of the run's systems, to compare with those of `curator`. Its `moved_from` counts as its address.
 
-    An earlier release kept only the last curator's address. A `continued` system with none is taken to have this one.
+    A `continued` system that has no address is taken to have this one.
     """
-    last = run.header.settings.get("curator")
     systems = {}
-    for name, facts in run.header.systems.items():
-        if URL not in facts and isinstance(last, dict) and last.get("url") and last.get("name") == facts.get(MODEL):
-            facts = facts | {URL: base_of(str(last["url"]))}
+    for name, stored in run.header.systems.items():
+        facts = with_curator_url(stored, run.header.settings)
         same_place = facts[URL] == base_of(curator.moved_from) if URL in facts else name in continued
         if same_place and facts.get(MODEL) == curator.name:
             facts = addressed(facts, curator)
-        systems[name] = deciding(facts)
+        systems[name] = comparable(facts)
     return systems
 
 

@@ -4,9 +4,9 @@ import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import Field
+from pydantic import Field, WrapSerializer
 
 from curator.curators.from_settings import CuratorModel, find_curator
 from curator.curators.prompt_text import Role
@@ -15,6 +15,7 @@ from replay.errors import BadInput
 from replay.files import digest, expand, file_digest
 from replay.records import Record, Repair, Step
 from replay.store.jsonl import read_record, read_records
+from replay.store.migrate import as_hashed
 from replay.store.output_folder import is_free
 from replay.store.run import HEADER, Header
 
@@ -29,7 +30,7 @@ class Example(Record):
     trajectory_id: str
     task_id: str
     task: str
-    steps: list[Step]
+    steps: Annotated[list[Step], WrapSerializer(lambda steps, dump: as_hashed(dump(steps)))]
     repair: Repair
     utility: float
     confirmed_utility: float

@@ -22,6 +22,7 @@ from replay.records import Branch, Control, Episode, HintPlace, Pair, Repair, Ro
 from replay.secrets import mask
 from replay.settings.prompts import Prompt
 from replay.settings.schema import ActorSettings, PlaySettings
+from replay.store.migrate import hint_place_of
 from replay.store.run import Run
 
 BranchKey = tuple[int, int, str | None]
@@ -241,10 +242,9 @@ class Replayer:
         return "result" if place and self.identity in self.run.header.refusing else place
 
     def _fits(self, branch: Branch | None, place: HintPlace | None) -> bool:
-        """A branch that does not record its place is older, and had the one in its actor's facts."""
         if branch is None or branch.hint is None or place is None:
             return True
-        return place == (branch.hint_place or self.run.bound(self.name).facts.get("actor.hint_place", "user"))
+        return place == hint_place_of(branch, self.run.bound(self.name).facts)
 
     async def _trajectory(self, task_id: str, trajectory_id: str, prompt: Prompt, quarantine: Quarantine) -> Trajectory:
         seed = derive_seed("collection", self.settings.seed)

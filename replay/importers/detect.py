@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from replay.errors import BadInput
-from replay.files import UNDECODED, require_decoded, text_lines
 from replay.importers.formats import (
     appworld_io,
     appworld_lm_calls,
@@ -29,6 +28,7 @@ from replay.importers.messages import is_message
 from replay.importers.transcript import TORN, Skipped, Transcript, Turn, first, task_id_in
 from replay.limits import MAX_DOCUMENT_CHARS, MAX_RECORDS_FILE_BYTES
 from replay.store.json_documents import Item, read_items
+from replay.store.log_text import log_lines, read_log
 
 Found = Iterator[Transcript | Skipped]
 _RECORD_READERS = (
@@ -77,11 +77,11 @@ def _read(path: Path, executed: Sequence[Turn]) -> Found:
     with path.open("rb") as file:
         if file.read(len(_ZIP)) == _ZIP:
             return inspect_log.read_archive(path)
-    head = [*itertools.islice(filter(str.strip, text_lines(path)), 20)]
+    head = [*itertools.islice(filter(str.strip, log_lines(path)), 20)]
     if not head:
         raise BadInput("is empty")
     if size <= MAX_DOCUMENT_CHARS and appworld_io.matches("".join(head)):
-        return appworld_io.read(path, require_decoded(path, "".join(text_lines(path)).rstrip(UNDECODED)))
+        return appworld_io.read(path, read_log(path))
     if any(line.lstrip().startswith(("{", "[")) for line in head[:2]):
         del head
         return _read_json(path, executed)

@@ -11,6 +11,9 @@ from replay.settings.loader import Settings
 
 Sandbox = Literal["auto", "require", "off"]
 OWN_WORLD = "own"
+_APPWORLD_ARGUMENTS = {
+    *("raise_on_extra_parameters", "raise_on_failure", "raise_on_unsafe_syntax", "max_api_calls_per_interaction")
+}
 
 
 def _known_world(name: str) -> str:
@@ -66,9 +69,7 @@ class EngineSettings(Settings):
 
 class AppWorldSettings(EngineSettings):
     incidental: ClassVar[set[str]] = EngineSettings.incidental | {"python", "sandbox"}
-    optional: ClassVar[set[str]] = {
-        *("raise_on_extra_parameters", "raise_on_failure", "raise_on_unsafe_syntax", "max_api_calls_per_interaction")
-    }
+    optional: ClassVar[set[str]] = _APPWORLD_ARGUMENTS
 
     python: str = Field(default="", description="A Python that has AppWorld. By default, one in the cache.")
     sandbox: Sandbox = Field(
@@ -89,7 +90,7 @@ class AppWorldSettings(EngineSettings):
     @property
     def arguments(self) -> dict[str, JsonValue]:
         """For `AppWorld`. One that is unset has the default of the installed version."""
-        return self.model_dump(include=self.optional, exclude_none=True)
+        return self.model_dump(include=_APPWORLD_ARGUMENTS, exclude_none=True)
 
 
 class SweSettings(EngineSettings):
@@ -117,7 +118,7 @@ ENGINES: dict[str, type[EngineSettings]] = {
 
 
 def _for_its_world(given: Any) -> Any:
-    """Keys of other worlds are passed over: one config may serve several, and format 1 runs store them all."""
+    """Keys of other worlds are passed over, since one config may serve several."""
     if not isinstance(given, dict):
         return given
     schema = ENGINES.get(_kind_of(str(given.get("world", "appworld"))), EngineSettings)

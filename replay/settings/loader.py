@@ -30,7 +30,7 @@ class Settings(Config):
     incidental: ClassVar[set[str]] = set()
     """Settings that cannot change an outcome, or that enter an identity through the content they point at."""
     optional: ClassVar[set[str]] = set()
-    """Settings that enter an identity only when they are changed, since stored runs are older than they are."""
+    """Settings that enter an identity only when they are changed. Add each new setting, so that identities hold."""
 
     def facts(self, section: str) -> Facts:
         fields = type(self).model_fields

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from replay.errors import BadInput
-from replay.files import UNDECODED, text_lines
+from replay.files import NOT_UTF8
 from replay.limits import MAX_DOCUMENT_CHARS
-from replay.store.json_errors import NOT_UTF8, explain, why_invalid
+from replay.store.json_errors import explain, why_invalid
+from replay.store.log_text import first_bad_byte, log_lines
 
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 _DECODER = json.JSONDecoder()
@@ -30,7 +31,7 @@ class Item:
 
 def read_items(path: Path) -> Iterator[Item]:
     """A file of lines is read a line at a time. The elements of a file that is one array are its items."""
-    lines = ((n, line) for n, line in enumerate(text_lines(path), 1) if not _SPACE.fullmatch(line))
+    lines = ((n, line) for n, line in enumerate(log_lines(path), 1) if not _SPACE.fullmatch(line))
     head = list(itertools.islice(lines, 3))
     # An array that has a line per element has brackets on lines of their own, or commas between its lines.
     in_lines = len(head) > 1 and head[0][1].strip() != "[" and any(_stands_alone(line) for _, line in head[:2])
@@ -52,7 +53,7 @@ def _lines(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[Item]:
         # Files that were joined end to end have a byte order mark in the middle.
         text, last = line.lstrip("\ufeff"), not following[1]
         try:
-            yield Item(where, json.loads(text), NOT_UTF8 if UNDECODED in text else None)
+            yield Item(where, json.loads(text), None if first_bad_byte(text) is None else NOT_UTF8)
         except (ValueError, RecursionError) as error:
             why = why_invalid(text, last=last) or explain(error)
             yield Item(where, damage=why, torn=last and text.lstrip().startswith(("{", "[")))
@@ -61,7 +62,7 @@ def _lines(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[Item]:
 def _document(path: Path) -> Iterator[Item]:
     if path.stat().st_size > MAX_DOCUMENT_CHARS:
         raise BadInput(f"{path} is one JSON document of over {MAX_DOCUMENT_CHARS >> 20} MiB. Save it as JSON Lines.")
-    text = "".join(text_lines(path))
+    text = "".join(log_lines(path))
     at, counted, number = _skip(text, 0), 0, 1
     in_array = text.startswith("[", at)
     at = _skip(text, at + in_array)
@@ -72,9 +73,9 @@ def _document(path: Path) -> Iterator[Item]:
         except (ValueError, RecursionError) as error:
             yield Item(f"{path}, line {getattr(error, 'lineno', number)}", damage=f"{explain(error)}, so reading stops")
             return
-        foreign = text.find(UNDECODED, at, end)
-        line = number + text.count("\n", at, max(foreign, at))
-        yield Item(f"{path}, line {line}", value, NOT_UTF8 if foreign >= 0 else None)
+        bad = first_bad_byte(text[at:end])
+        line = number + text.count("\n", at, at + (bad or 0))
+        yield Item(f"{path}, line {line}", value, None if bad is None else NOT_UTF8)
         at = _skip(text, end)
         at = _skip(text, at + text.startswith(",", at))
     number += text.count("\n", counted, at)

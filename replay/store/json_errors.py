@@ -3,9 +3,9 @@
 import json
 import re
 
-from replay.files import UNDECODED
+from replay.files import NOT_UTF8
+from replay.store.log_text import first_bad_byte
 
-NOT_UTF8 = "is not UTF-8 text. Save it as UTF-8."
 CUT_OFF = "was cut off while it was written"
 _PART_OF_A_TOKEN = re.compile(r"[\w.+\\-]{0,12}")
 
@@ -15,7 +15,7 @@ def explain(error: Exception) -> str:
     if not isinstance(error, json.JSONDecodeError):
         return "is JSON that is nested too deeply, or holds too long a number"
     text, at = error.doc, error.pos
-    if text.startswith(UNDECODED, at):
+    if first_bad_byte(text[at : at + 1]) is not None:
         return NOT_UTF8
     if error.msg.startswith("Illegal trailing comma"):  # Python 3.13 points at the comma, and not at the bracket.
         at = len(text) - len(text[at + 1 :].lstrip())
@@ -31,7 +31,7 @@ def explain(error: Exception) -> str:
 def why_invalid(line: str, *, last: bool) -> str | None:
     """None for a line that is JSON. Only the last line of a file can have been cut off, and only before its end."""
     # A file that was being written when its machine stopped may end in zeros, or within a character.
-    text = line.rstrip(f" \t\r\n\0{UNDECODED}") if last else line.rstrip()
+    text = line.rstrip(" \t\r\n\0\ufffd") if last else line.rstrip()
     try:
         json.loads(text)
     except json.JSONDecodeError as error:

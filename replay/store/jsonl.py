@@ -13,6 +13,7 @@ from replay.files import read_text, write_atomically
 from replay.limits import MAX_RECORD_BYTES, MAX_RECORDS_FILE_BYTES
 from replay.records import masked
 from replay.store.json_errors import CUT_OFF, why_invalid
+from replay.store.migrate import upgraded
 from replay.store.spans import Span, Spans
 
 log = logging.getLogger(__name__)
@@ -112,7 +113,7 @@ class Log(Generic[R]):
 
     def _read(self, span: Span) -> R:
         line = self._bytes(span)
-        return masked(self._schema.model_validate_json(line), line.decode())
+        return masked(upgraded(self._schema.model_validate_json(line)), line.decode())
 
     def _append(self, line: bytes) -> None:
         if len(line) > MAX_RECORD_BYTES or self._end + len(line) > MAX_RECORDS_FILE_BYTES:
@@ -167,7 +168,7 @@ def _why_invalid(text: bytes, *, last: bool) -> str | None:
 
 def _parse(text: bytes, schema: type[R], where: str) -> R:
     try:
-        return schema.model_validate_json(text)
+        return upgraded(schema.model_validate_json(text))
     except ValidationError as error:
         problem = error.errors()[0]
         if problem["type"] == "json_invalid":

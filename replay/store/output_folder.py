@@ -20,7 +20,7 @@ from replay.errors import BadInput, Fatal
 from replay.files import NO_ROOM, digest, drafting, file_digest
 from replay.records import Record
 from replay.store.jsonl import read_record, write_record
-from replay.store.storable import deciding
+from replay.store.migrate import comparable
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def require_same(
     now: Mapping[str, object],
     advice: str = "Restore the setting, or choose a new folder.",
 ) -> None:
-    if differences := _differences(deciding(before), deciding(now)):
+    if differences := _differences(comparable(before), comparable(now)):
         raise BadInput(f"{folder} was made with {what}: {'; '.join(differences)}. {advice}")
 
 

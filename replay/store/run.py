@@ -17,8 +17,9 @@ from replay.records import Agent, Branch, Check, Record, Row, StoredProposal, Tr
 from replay.secrets import mask, mask_within
 from replay.settings.loader import merge
 from replay.store.jsonl import Log, read_record, write_record
+from replay.store.migrate import comparable
 from replay.store.output_folder import claim, is_free, require_same
-from replay.store.storable import deciding, storable
+from replay.store.storable import storable
 
 log = logging.getLogger(__name__)
 
@@ -171,7 +172,7 @@ class Run:
         entry = ActorEntry(identity=digest(facts)[:16], facts=facts, settings=settings)
         self._untried.pop(actor, None)
         # The trials of lessons and the replays of GRPO are runs that hold only branches.
-        if before and deciding(before.facts) == deciding(facts) and (actor in judged or len(self.branches)):
+        if before and comparable(before.facts) == comparable(facts) and (actor in judged or len(self.branches)):
             entry = _continued(before, settings)
             if _server(entry) != _server(before) and not _setting(settings, "moved_from"):
                 self._untried[actor] = entry

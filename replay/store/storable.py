@@ -1,6 +1,5 @@
 """What a folder keeps of settings and facts."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from replay.secrets import without_secrets
@@ -13,9 +12,3 @@ def storable(value: Any, name: str = "") -> Any:
     if name.endswith("extra_body"):
         return without_secrets(value)
     return {key: storable(inner, key) for key, inner in value.items() if key != "moved_from"}
-
-
-def deciding(facts: Mapping[str, object]) -> dict[str, Any]:
-    """Stored facts, to compare with others. Older ones may hold the hint's place, or a key in `extra_body`."""
-    kept: dict[str, Any] = storable({key: value for key, value in facts.items() if key != "actor.hint_place"})
-    return kept

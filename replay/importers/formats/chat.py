@@ -54,7 +54,7 @@ def read_messages(messages: Sequence[Any], record: Any = None, prompt_length: in
     transcript = dialogue.finish()
     transcript.instruction = instruction or transcript.instruction
     if all(map(_is_plain, messages)):
-        # The first release read such a log as text, and its ids are digests of that text.
+        # Such a log can also be read as text. Both readings get one id, so that a run holds it once.
         transcript.said = read_conversation("chat", messages, prompt_length, instruction).words()
     return transcript
 

@@ -39,7 +39,7 @@ def test_hints_in_other_words_are_one_kind_when_their_fixes_agree(sketch, report
 
 def test_failures_with_no_hint_are_grouped_by_their_last_error(sketch, report):
     for key in ("a", "b"):
-        crash = Step(reply="", code="x", output=f"Execution failed. Traceback:\nKeyError: '{key}'")
+        crash = Step(reply="", code="x", output=f"Execution failed. Traceback:\nKeyError: '{key}'", failed=True)
         sketch.failure(f"key-{key}", [crash, "finish()"])
     sketch.failure("tool", [tool_step("", [Call(name="cd", arguments={}, result='{"error": "No such folder"}')])])
     sketch.failure("long", ["x"], ending="turns")

@@ -12,7 +12,7 @@ from replay.actions.tool_calls import read_arguments, tool_step, with_ids
 from replay.endpoints.client import Endpoint
 from replay.files import digest
 from replay.protocols import Reply, Request
-from replay.records import Call, Message, Step
+from replay.records import Call, Message
 from replay.settings.schema import ActorSettings
 
 PROPERTIES = {"n": {"type": "integer"}, "s": {"type": "string"}}
@@ -63,15 +63,6 @@ def test_calls_survive_being_written_as_text(arguments):
     assert sent.messages[3].content.count("ok") == len(arguments) and '"name": "f"' in sent.messages[0].content
     again = action_format(settings).step(request, Reply(sent.messages[2].content, 1), 1)
     assert [own.arguments for own in again.calls] == arguments
-
-
-def test_a_step_of_code_is_stored_as_format_1_stored_it():
-    stored = {"reply": "", "code": "1/0", "output": "Execution failed. Why", "tokens": 0, "prompt_tokens": 0}
-    stored |= {"wrote": False, "added": None, "saw": None}
-    step = Step.model_validate(stored)
-    assert step.failed and step.model_dump() == stored
-    printed = step.model_copy(update={"failed": False})
-    assert not Step.model_validate_json(printed.model_dump_json()).failed
 
 
 async def ask(answer, messages):

@@ -83,6 +83,8 @@ def test_a_damaged_log_gives_way_to_the_next_best(played, imported, tmp_path):
 def test_configs_and_task_lists_are_read_however_they_were_saved(root, tmp_path):
     path = tmp_path / "my file.txt"
     for name, save in SAVINGS.items():
+        if "UTF-16" in name:  # Only logs may be.
+            continue
         path.write_bytes(save('seed = 3\n[actor]\nname = "é"\n'))
         assert read_toml(path) == {"seed": 3, "actor": {"name": "é"}}, name
         for text in ("# Mine\nnotes-01_1:hard\n\nalarms-01_1\n", '["notes-01_1",\n "alarms-01_1"]\n'):

@@ -65,5 +65,10 @@ def test_a_config_saved_on_windows_loads(tmp_path):
     path = tmp_path / "config.toml"
     path.write_text("seed = 3\r\n", encoding="utf-8-sig")
     assert read_toml(path) == {"seed": 3}
-    path.write_text("seed = 3\r\n", encoding="utf-16")
-    assert read_toml(path) == {"seed": 3}
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("cp1252", 5001)])
+def test_a_config_that_is_not_utf_8_is_refused_with_its_line(tmp_path, encoding, line):
+    (path := tmp_path / "config.toml").write_text("# A comment\n" * 5000 + "# Café", encoding=encoding)
+    with pytest.raises(BadInput, match=f"config.toml, line {line} is not UTF-8 text. Save it as UTF-8"):
+        read_toml(path)

@@ -147,10 +147,13 @@ def test_what_format_1_stored_opens_whole(tmp_path):
 
 
 def test_a_long_file_takes_no_memory_for_its_records_and_is_counted_after_closing(tmp_path):
+    class Uncached(Step, cache_strings=False):
+        """Pydantic otherwise keeps a fixed number of short strings."""
+
     path = tmp_path / "steps.jsonl"
     path.write_text("".join(f'{{"reply": "{n % 20_000}", "code": "{n}", "output": ""}}\n' for n in range(20_001)))
     tracemalloc.start()
-    log = Log(path, Step, lambda step: (step.reply, 1, None), writable=False)
+    log = Log(path, Uncached, lambda step: (step.reply, 1, None), writable=False)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 10 * len(log) and next(iter(log)).code == "20000" and log.get(("7", 1, None)).code == "7"

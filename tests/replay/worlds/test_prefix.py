@@ -20,5 +20,5 @@ async def test_a_silent_step_that_now_goes_past_the_memory_cap_does_not_reproduc
 
 
 async def test_a_step_that_broke_its_episode_off_reproduces_if_it_does_so_again():
-    step = Step(reply="", code="hang", output=f"{FAILURE} It hung.")
+    step = Step(reply="", code="hang", output=f"{FAILURE} It hung.", failed=True)
     assert await replay_steps(giving(Outcome(step.output, "deadline", failed=True)), [step]) == []

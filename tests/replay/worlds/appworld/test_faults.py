@@ -114,7 +114,7 @@ async def test_harmless_drift_is_noted(record, replayer_for):
 )
 async def test_a_prefix_that_no_longer_reproduces_quarantines_its_row(replayer_for, record, code, output, how):
     trajectory = await record(TASK, ["1", "2", "3"])
-    trajectory.steps[1] = Step(reply="", code=code, output=output)
+    trajectory.steps[1] = Step(reply="", code=code, output=output, failed=how == "now succeeds")
     proposal = Proposal(raw="", repair=Repair(step_id=2, repair_hint="Go on."))
     actor = ScriptedActor(lambda _: "apis.supervisor.complete_task()")
     row = await make_row(replayer_for(actor), System("S"), trajectory, proposal, SEEDS)
