@@ -156,7 +156,8 @@ def compare(
     ]
     (figures, played), _ = run_command(compare_actors, sides, out, tasks, episodes)
     (print_json if as_json else print_comparison)(figures)
-    exit_if_quarantined([trajectory.fault for trajectory in played if not trajectory.verdict], "episode")
+    faults = [trajectory.fault for trajectory in played if not trajectory.verdict]
+    exit_if_quarantined(faults, "episode", None if out else Path(figures["a"]["run"]).parents[1])
 
 
 def report_training(

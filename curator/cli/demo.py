@@ -34,6 +34,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Run the whole loop on the starter kit: play the Dev tasks, repair the failures, and replay the repairs."""
+    is_named = folder is not None
     folder = folder or new_folder(Path("runs/demo"))
     chosen = flags.choices(None, seed=seed) + Choices.of({"engine": {"root": STARTER}})
     ActorSetup(plan := plan_collection(folder, chosen))  # Bad input leaves no folder behind.
@@ -54,7 +55,7 @@ def demo(
         if not as_json:
             _print_best_repair(run, repaired.system.name)
         (note if as_json else say)(f"\nRead the run with: curator show {folder}\nThe report: {page}")
-        exit_if_quarantined(played.faults + repaired.faults, "episode or row")
+        exit_if_quarantined(played.faults + repaired.faults, "episode or row", None if is_named else folder)
 
 
 def _print_best_repair(run: Run, system: str) -> None:

@@ -129,8 +129,10 @@ def swe_tasks(source: str | None) -> dict[str, str]:
     return {"engine.world": "swe", "engine.root": source} if source else {}
 
 
-def exit_if_quarantined(reasons: list[str | None], unit: str) -> None:
+def exit_if_quarantined(reasons: list[str | None], unit: str, new_folder: Path | None = None) -> None:
+    """`new_folder` is one that the command chose, and would not choose again."""
     if reasons:
-        retry = "" if set(reasons) == {PROMPT_TOO_LONG} else "\nRun the same command again to retry only those."
+        how = f" with --out {new_folder}" if new_folder else ""
+        retry = "" if set(reasons) == {PROMPT_TOO_LONG} else f"\nRun the same command again{how} to retry only those."
         note(f"{len(reasons)} {unit}(s) quarantined, and not scored. The first: {reasons[0]}{retry}", "yellow")
         raise Exit(3)

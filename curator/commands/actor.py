@@ -129,7 +129,10 @@ async def compare_actors(
         raise BadInput("these two actors are the same. Name another one, or give the second some --lessons.")
     selection = tasks or next((name for name in ("dev", "all") if name in first.tasks.splits()), "dev")
     task_ids, described, played = first.tasks.select(selection), [], []
-    reserve(out := out or new_folder(COMPARISONS))
+    if not out:
+        out = new_folder(COMPARISONS)
+        log.info("The episodes go to %s. To continue this comparison later, give that as --out.", out)
+    reserve(out)
     async with session.engine(first):
         for side, setup in zip(sides, setups, strict=True):
             actor = setup.settings.actor
