@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from benchmarks.rig import completion, serve_chat
 from curator.cli.main import app
 from replay.store.run import read_run
+from tests.command import Command
 from tests.replay.importers import writers
 from tests.replay.importers.writers import Reply, Talk, lines, said, save
 
@@ -18,9 +19,8 @@ TALK = Talk("Be brief.", "Count the files.", [Reply("Look.", calls=[("ls -la", "
 
 
 def command(*arguments, status=0):
-    done = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
-    assert done.exit_code == status, done.output
-    return json.loads(done.stdout) if "--json" in arguments else " ".join(done.output.split())
+    done = Command()(*arguments, status=status)
+    return json.loads(done.stdout) if "--json" in arguments else " ".join((done.stderr + done.stdout).split())
 
 
 def call(name, **arguments):

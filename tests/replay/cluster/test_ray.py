@@ -49,7 +49,8 @@ async def test_a_run_that_loses_one_of_two_nodes_has_the_rows_of_a_local_run(off
         await repair_failures(RunPlan(run, chosen), Session(engine=engine), RepairOrder())
 
     script = Path(__file__).with_name("two_nodes.py")
-    done = offline(sys.executable, script, tmp_path, "repair", spread, "--curator", "m", "--json")
+    moved = f"--set=actor.moved_from={solver_url}"  # Inside the namespace, the same solver has another address.
+    done = offline(sys.executable, script, tmp_path, "repair", spread, "--curator", "m", moved, "--json")
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout.splitlines()[-1])
 
