@@ -17,6 +17,7 @@ from replay.records import Record, Step, Value, masked
 from replay.settings.engines import OWN_WORLD, EngineSettings
 from replay.store.jsonl import read_records, write_records
 from replay.store.run import Run
+from replay.worlds.leftovers import is_leftover
 from replay.worlds.outside import ReachesOutside, is_collecting
 
 FILE = "footprint.jsonl"
@@ -157,7 +158,10 @@ class Ledger:
         old, new = (line.start, Path.cwd()) if seen.relative else (line.home, home_of(self._settings))
         moved = Path(os.path.normpath(new / os.path.relpath(seen.path, old)))
         stayed = not seen.relative and not moved.exists() and not Path(seen.path).is_relative_to(old)
-        return state_of(Path(seen.path) if stayed else moved, seen.aspect, seen.suffixes) == seen.state
+        path = Path(seen.path) if stayed else moved
+        if state_of(path, seen.aspect, seen.suffixes) == seen.state:
+            return True
+        return seen.state == "absent" and is_leftover(self._settings.world, str(path))
 
 
 def require_same_inputs(run: Run, settings: EngineSettings, identity: str = "") -> None:

@@ -13,6 +13,7 @@ from replay.errors import BadInput, CheckFault, Fatal, Fault
 from replay.records import Verdict
 from replay.settings.engines import EngineSettings
 from replay.worlds.footprint import Footprint, home_of
+from replay.worlds.leftovers import note_leftovers
 from replay.worlds.outside import ReachesOutside, is_collecting
 from replay.worlds.processes.fork_server import PATIENCE, ForkServer
 from replay.worlds.processes.process import Lost, Message, Overdue, Process
@@ -192,7 +193,9 @@ async def open_own_engine(
     tasks: ToolTasks, settings: EngineSettings, world: Message, package: Path
 ) -> AsyncIterator[OwnEngine]:
     with ExitStack() as stack:
-        watcher = stack.enter_context(closing(Watcher(Turns(), package, separate=settings.outside == "separate")))
+        watcher = Watcher(Turns(), package, separate=settings.outside == "separate")
+        stack.callback(note_leftovers, settings.world, watcher.state_files)
+        stack.callback(watcher.close)
         door = watcher.door.fileno()
 
         def workers(late: bool) -> ForkServer:

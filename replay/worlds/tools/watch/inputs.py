@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import get_args
 
 from replay.worlds.footprint import Aspect, Input, stamp, state_of
 
@@ -49,6 +50,9 @@ class FileUse:
     def leaves_state(self) -> bool:
         """A library's cache is none."""
         return any(os.path.lexists(path) and "/.cache/" not in path for path in list(self.changed))
+
+    def has_read(self, path: str) -> bool:
+        return any((path, aspect) in read for read in (self.inputs, self.new) for aspect in get_args(Aspect))
 
     def owns(self, path: str) -> bool:
         return path in self.written or any(path.startswith(f"{folder}/") for folder in list(self.made))

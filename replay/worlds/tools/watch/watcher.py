@@ -33,6 +33,8 @@ class Watcher:
         self.blind = ""
         """Why the workers' calls cannot be read, if they cannot."""
         self.failure: Exception | None = None
+        self.state_files: set[str] = set()
+        """The paths that an episode looked for, and then wrote."""
         self.turns, self._package, self._separate = turns, str(package), separate
         self._visits: dict[int, Visit] = {}
         self._door, self.door = socket.socketpair(type=socket.SOCK_DGRAM)
@@ -178,6 +180,8 @@ class Watcher:
 
     def _write(self, visit: Visit, path: str, how: Use | None) -> bool:
         folder = str(Path(path).parent)
+        if not visit.files.owns(path) and visit.files.has_read(path):
+            self.state_files.add(path)
         visit.files.written |= {path, folder}
         if how != "add":
             visit.files.changed.add(path)

@@ -98,6 +98,7 @@ class Project:
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("replay.worlds.leftovers.cache_folder", lambda: tmp_path / ".cache")
     known = set(sys.modules)
     yield Project(tmp_path)
     for name in set(sys.modules) - known:

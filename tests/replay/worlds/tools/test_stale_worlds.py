@@ -81,6 +81,16 @@ def test_a_file_that_only_some_episodes_write_is_no_input(project):
     assert project.repair() == (12, 0) and reused(project)
 
 
+def test_a_file_that_the_world_left_in_another_run_is_no_change(project):
+    add = "self.count += 1; self.count == 2 and open('out', 'w').close(); return self.count"
+    project.write("import os", "os.path.exists('out') and os.remove('out')", add, tasks=1)
+    project.collect()
+    first, project.run = project.run, project.folder / "second"
+    project.collect(perfect=True)
+    project.run = first
+    assert (project.folder / "out").exists() and reused(project)
+
+
 def test_a_project_that_has_moved_is_compared_where_it_is_now(project, tmp_path_factory, monkeypatch):
     (project.folder / "goal.txt").write_text("2")
     project.write("GOAL = open(__file__.replace('tally.py', 'goal.txt')).read()", tasks=1)
