@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from curator.commands.stored_runs import remember_engine, require_tasks, require_world
+from curator.commands.stored_runs import remember_engine, require_tasks, require_world, with_outside
 from curator.plan.runs import RunPlan
 from curator.session.session import Session
 from curator.worlds import find_tasks, open_worlds
@@ -45,6 +45,9 @@ async def check_run(
     if run.header.agents:
         require_tasks(tasks, settings, [run.find(name) for name in ids])
         remember_engine(run, settings)
+    elif settings.outside:
+        actors = {name: with_outside(entry, settings.outside) for name, entry in run.header.actors.items()}
+        run.update(actors=actors)
     if not (judged := has_judged(run)):
         require_same_inputs(run, settings, identity)
     ledger = Ledger(run.folder, settings)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from curator.commands.label import is_scripted
+from curator.commands.stored_runs import with_outside
 from curator.curators.from_settings import CuratorModel
 from curator.curators.plugins import OwnCurator
 from curator.curators.protocol import CuratorSettings
@@ -15,6 +16,7 @@ from curator.session.session import Session
 from curator.starter.teacher import ScriptedTeacher
 from replay.errors import BadInput
 from replay.files import portable_path
+from replay.store.run import ActorEntry, read_run
 from replay.worlds.footprint import FILE, Ledger, joint_footprint, write_footprint
 
 
@@ -24,7 +26,7 @@ async def evaluate_systems(plan: RecordedPlan[EvalConfig], session: Session) -> 
     out = Path(config.out)
     frozen, setups = read_pool(Path(config.pool)), []
     for name in _chosen_actors(frozen, config):
-        entry = frozen.header.actors[name]
+        entry = _remembering(out, name, frozen.header.actors[name])
         setups.append(recorded_setup(plan.actor(frozen.folder, name, entry), frozen.folder, entry))
         # Once it has begun, the evaluation knows better than the pool which files the world writes.
         Ledger(out if (out / FILE).exists() else frozen.folder, setups[-1].settings.engine).require_playable()
@@ -44,6 +46,15 @@ async def evaluate_systems(plan: RecordedPlan[EvalConfig], session: Session) -> 
             async with session.replayer(setup, run) as replayer:
                 await evaluation.replay(replayer, unanswered, session.progress)
         return evaluation.finish(run)
+
+
+def _remembering(out: Path, name: str, pooled: ActorEntry) -> ActorEntry:
+    """With the `outside` that an earlier command gave this evaluation."""
+    if not (out / FILE).exists():
+        return pooled
+    with read_run(out) as run:
+        engine = run.header.actors.get(name, pooled).settings.get("engine")
+    return with_outside(pooled, engine["outside"]) if isinstance(engine, dict) and engine.get("outside") else pooled
 
 
 def _chosen_actors(frozen: Pool, config: EvalConfig) -> list[str]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from pydantic import JsonValue
+
 from curator.plan.runs import RunPlan, same_model
 from curator.session.actor_setup import ActorSetup
 from curator.worlds import STARTER, lasting
@@ -11,7 +13,8 @@ from replay.limits import MAX_HINT_CHARS
 from replay.protocols import TaskSet
 from replay.records import Trajectory
 from replay.settings.engines import EngineSettings
-from replay.store.run import Run
+from replay.settings.loader import merge
+from replay.store.run import ActorEntry, Run
 from replay.worlds.appworld.root import TEST_SPLITS
 
 
@@ -71,6 +74,10 @@ def refuse_tests(trajectories: Iterable[Trajectory], test_tasks: Collection[str]
 
 def remember_engine(run: Run, settings: EngineSettings) -> None:
     run.update(settings=run.header.settings | {"engine": lasting(settings)})
+
+
+def with_outside(entry: ActorEntry, outside: JsonValue) -> ActorEntry:
+    return entry.model_copy(update={"settings": merge(entry.settings, {"engine": {"outside": outside}})})
 
 
 def check_hint(hint: str) -> None:

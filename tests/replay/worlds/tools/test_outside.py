@@ -46,6 +46,12 @@ def test_on_a_shared_system_branches_take_turns_and_the_run_remembers_it(on_serv
     assert on_service.repair() == (12, 0)
 
 
+def test_a_run_remembers_what_check_was_told(on_service):
+    on_service.collect()
+    assert command("check", on_service.run, "--outside", "shared").exit_code == 0
+    assert command("check", on_service.run).exit_code == 0
+
+
 def test_world_check_stops_a_call_and_reports_it(project, service):
     project.write(_ASK.format(service.url), add="return ASK('/count')")
     done = command("world", "check", project.world, "--json")
