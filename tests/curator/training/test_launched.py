@@ -31,7 +31,8 @@ async def test_the_printed_lines_train_an_actor_that_one_process_continues(launc
     served, trainer = launches(validate(ActorConfig, table), ["actor", "train", *arguments])
     with serve([*served.command[2:], "--port", "0"], served.environment) as server:
         done = launcher.run([*trainer.command, "--actor-vllm", server.url, f"--set=actor.vllm={server.url}", "--json"])
-    assert json.loads(done.stdout) == {"final": str(tmp_path / "final"), "steps": 2, "quarantined": 0}
+    told = {"final": str(tmp_path / "final"), "steps": 2, "quarantined": 0, "reused": {"steps": 0}}
+    assert json.loads(done.stdout) == told
     first, second = metrics(tmp_path)
     assert first["kl"] == 0 < second["kl"] and 0 < second["logprob_gap"] < 0.05
 
@@ -41,6 +42,7 @@ async def test_the_printed_lines_train_an_actor_that_one_process_continues(launc
 
 def test_two_ranks_fit_the_adapter_that_one_does(launcher, labels, metrics, tmp_path):
     own = [f"labels={labels}", "lora.lora_dropout=0", "epochs=2", "batch_size=2", "learning_rate=1e-3"]
+    own.append("include_held_out=true")  # As the labels were made.
     train_sft(validate(SftConfig, with_overrides("sft", *own, f"out={tmp_path / 'one'}")[0]), Progress())
     command = [
         sys.executable,
