@@ -27,7 +27,7 @@ from curator.repair.rows import ask
 from curator.report.page import write_page
 from curator.session.session import RunSession
 from replay.files import expand
-from replay.importers.trajectories import Imported
+from replay.importers.batch import Imported
 from replay.records import Check, Proposal, Repair, Row, Trajectory, Usage
 from replay.store import run as store
 from replay.store.usage_log import account

@@ -152,7 +152,7 @@ class Campaign:
         ]
         if not valid:
             raise Fatal(f"no trained curator gave a valid repair on validation. See: curator report {self.validation}")
-        return max(valid, key=lambda name: found[name].macro["mean_pass_at_3"])
+        return max(valid, key=lambda name: found[name].macro["mean_pass_at_3"] or 0)
 
     @cached_property
     def threshold(self) -> float | None:

@@ -2,25 +2,19 @@
 
 import shlex
 
-from rich import box
-from rich.table import Column, Table
-
 from actor_rl.coverage import LARGEST_GROUP
 from actor_rl.goal_completion import SCORES
-from curator.cli.terminal import out, say
+from curator.cli.terminal import figure_columns, new_table, out, say
 from curator.evaluation.actors import Figures
 
 _LISTED_TASKS = 20
 _VERDICTS = {"b": "B is better.", "a": "B is worse.", None: "These tasks do not show that either is better."}
 
 
-def _table(first: str, *others: str) -> Table:
-    return Table(first, *(Column(title, justify="right") for title in others), box=box.SIMPLE_HEAD, show_edge=False)
-
-
 def print_plan(plan: Figures) -> None:
     target = f"{plan['coverage']:.0%}"
-    table = _table("tier", "tasks", "pass rate", "never passed", *(f"n={n}" for n in plan["psig"]), f"n for {target}")
+    sizes = (f"n={n}" for n in plan["psig"])
+    table = new_table("tier", *figure_columns("tasks", "pass rate", "never passed", *sizes, f"n for {target}"))
     for name, tier in (*plan["tiers"].items(), ("all", plan)):
         counts = str(tier["tasks"]), f"{tier['pass_rate']:.0%}", str(tier["never_passed"])
         table.add_row(
@@ -40,13 +34,13 @@ def print_plan(plan: Figures) -> None:
 
 
 def print_scores(figures: Figures) -> None:
-    k = figures["k"]
+    titles = [f"{score}@{figures['k']}" for score in ("TGC mean", "SGC mean", "TGC best", "SGC best")]
     say(f"{figures['actor']} on {figures['split']}, in percent with 95% intervals", "bold")
     for name, own in (("training", figures), ("enlarged", figures["enlarged"])):
         if own is None:
             continue
         say("\nAt the {} budget of {max_turns} turns and {max_tokens:,} tokens".format(name, **own["budget"]))
-        table = _table("difficulty", "tasks", f"TGC mean@{k}", f"SGC mean@{k}", f"TGC best@{k}", f"SGC best@{k}")
+        table = new_table("difficulty", *figure_columns("tasks", *titles))
         for tier, scores in (*own["by_difficulty"].items(), ("all", own)):
             cells = (_percent(scores[key], scores["intervals"].get(key)) for key in SCORES)
             table.add_row(tier, str(scores["tasks"]), *cells)
@@ -69,7 +63,7 @@ def print_comparison(figures: Figures) -> None:
         lessons = f", with the lessons in {own['lessons']}" if own["lessons"] else ""
         say(f"{side.upper()}: {own['actor']}{place}{lessons}")
     say(f"\nTasks passed on {figures['split']}, in percent over {figures['k']} episode(s), with 95% intervals", "bold")
-    table = _table("difficulty", "tasks", "A", "B", "B minus A")
+    table = new_table("difficulty", *figure_columns("tasks", "A", "B", "B minus A"))
     tiers = figures["by_difficulty"] if len(figures["by_difficulty"]) > 1 else {}
     for tier, own in (*tiers.items(), ("all", figures)):
         scores = (_percent(own[side]["tgc"], None) for side in "ab")

@@ -10,7 +10,7 @@ from curator.cli.terminal import note, print_json, say
 from curator.commands.imports import import_into_run, next_commands
 from curator.plan.choices import Choices
 from replay.errors import BadInput
-from replay.importers.trajectories import Imported
+from replay.importers.batch import Imported
 from replay.store.run import read_run
 
 _FIDELITIES = ("exact", "approximate", "not replayable")

@@ -1,6 +1,5 @@
 """The commands, and what becomes of their errors."""
 
-import errno
 import logging
 import sys
 from importlib import metadata
@@ -32,6 +31,7 @@ from curator.cli import (
 from curator.cli.guide import add_guide
 from curator.cli.terminal import LogHandler, note, say
 from replay.errors import BadInput, Fatal, Fault
+from replay.files import NO_ROOM
 
 _KEPT = "Finished work is kept: run the same command again to continue."
 
@@ -54,7 +54,7 @@ class _Commands(TyperGroup):
             raise
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
-            advice = f". {_KEPT}" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else ""
+            advice = f". {_KEPT}" if error.errno in NO_ROOM else ""
             message, status = f"error: {where}{error.strerror or error}{advice}", 1
         note(message, "red")
         raise typer.Exit(status)

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-from rich import box
-from rich.table import Table
 from typer import Argument, Exit, Option, Typer
 
 from curator.campaign import manifest
@@ -13,7 +11,7 @@ from curator.campaign.release import check_release, release
 from curator.cli.launch import as_rank_zero
 from curator.cli.options import ConfigFile, Json, Out, PlayFlags, Seed, play_flags
 from curator.cli.report import print_summary
-from curator.cli.terminal import note, plain, print_json, progress_bars, say
+from curator.cli.terminal import new_table, note, plain, print_json, progress_bars, say
 from curator.cli.terminal import out as console
 from curator.curators import provenance
 from curator.evaluation.summary import summarise
@@ -91,7 +89,7 @@ def list_adapters(root: Root = None, as_json: Json = False) -> None:
             {"root": str(root.absolute()), "adapters": [{"path": p, **own.model_dump()} for p, own in found.items()]}
         )
         return
-    table = Table("folder", "role", "system", "starts from", box=box.SIMPLE_HEAD, show_edge=False)
+    table = new_table("folder", "role", "system", "starts from")
     for column in table.columns:
         column.overflow = "fold"
     for name, own in found.items():

@@ -12,7 +12,7 @@ from rich.text import Text
 from typer import Argument, Option
 
 from curator.cli.options import Json
-from curator.cli.terminal import note, out, plain, print_json, say
+from curator.cli.terminal import new_table, note, out, plain, print_json, say
 from curator.cli.views import print_quarantined, usage_json
 from curator.evaluation.summary import Summary, summarise
 from curator.repair.earlier import reused_in
@@ -138,7 +138,7 @@ def _print_kinds(findings: Findings, everything: bool) -> None:
         say("What goes wrong", "bold")
         numbers = (Column(title, justify="right", no_wrap=True) for title in ("failures", "repaired"))
         words = Column("kind, and the hint that works best", overflow="fold")
-        table = Table(*numbers, words, box=box.SIMPLE_HEAD, show_edge=False)
+        table = new_table(*numbers, words)
         for kind in findings.kinds[:most]:
             share = f"{kind.repaired / kind.tried:.0%}" if kind.tried else "-"
             share += f", {kind.quarantined} quarantined" if kind.quarantined else ""

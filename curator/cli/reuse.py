@@ -4,8 +4,6 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from rich import box
-from rich.table import Column, Table
 from typer import Option
 
 from curator.cli.options import (
@@ -24,8 +22,8 @@ from curator.cli.options import (
     play_flags,
 )
 from curator.cli.running import run_command
+from curator.cli.terminal import figure_columns, new_table, plain, print_json, say
 from curator.cli.terminal import out as console
-from curator.cli.terminal import plain, print_json, say
 from curator.commands.lessons import LessonOptions, LessonReport, learn_lessons, own_lesson
 from curator.commands.proven import Conversations, sieve_of, write_dataset
 from curator.lessons.trials import Gain
@@ -99,8 +97,8 @@ def lessons(
 def _print_lessons(report: LessonReport) -> None:
     rounds = f"chosen on {len(report.choosing)} scenarios and confirmed on {len(report.confirming)} others"
     say(f"Lessons from {report.hints} proven hint(s), {rounds}", "bold")
-    numbers = (Column(title, justify="right") for title in ("hints", "gain in choosing", "gain in confirming"))
-    table = Table("lesson", "when", *numbers, "", box=box.SIMPLE_HEAD, show_edge=False)
+    numbers = figure_columns("hints", "gain in choosing", "gain in confirming")
+    table = new_table("lesson", "when", *numbers, "")
     for own in report.lessons:
         said = plain(own.text), plain(", ".join(own.when) or "always")
         table.add_row(*said, str(own.hints), _points(own.alone), _points(own.added), own.status)

@@ -3,12 +3,11 @@
 from collections import defaultdict
 from typing import Annotated
 
-from rich import box
-from rich.table import Column, Table
+from rich.table import Column
 from typer import Option
 
 from curator.cli.options import Json, RunFolder
-from curator.cli.terminal import out, plain, print_json, say
+from curator.cli.terminal import new_table, out, plain, print_json, say
 from curator.cli.views import outcome_text, print_quarantined, print_trajectory
 from curator.evaluation.metrics import row_utility
 from curator.repair.repeats import rows_of
@@ -48,7 +47,7 @@ def _list(run: Run, as_json: bool) -> None:
         print_json(sorted(entries, key=lambda entry: str(entry["id"])))
         return
     columns = Column("trajectory", no_wrap=True), "steps", "verdict", Column("U", no_wrap=True), "task"
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+    table = new_table(*columns)
     for name, steps, outcome, task in sorted(lines, key=lambda line: line[0]):
         best = max((u for u in utilities[name].values() if u is not None), default=None)
         table.add_row(

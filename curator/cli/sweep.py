@@ -2,8 +2,7 @@
 
 from typing import Annotated
 
-from rich import box
-from rich.table import Column, Table
+from rich.table import Column
 from rich.text import Text
 from typer import Option
 
@@ -19,7 +18,7 @@ from curator.cli.options import (
     play_flags,
 )
 from curator.cli.running import run_command
-from curator.cli.terminal import out, plain, print_json, say
+from curator.cli.terminal import new_table, out, plain, print_json, say
 from curator.commands.replay import sweep_steps
 from curator.evaluation.sweep import Rate, Sweep
 from curator.plan.runs import RunPlan
@@ -60,7 +59,7 @@ def _print_sweep(result: Sweep, trajectory: Trajectory) -> None:
     if result.hint:
         say(f"Guidance: {result.hint}")
     sides = [Column(name, no_wrap=True) for name in ("BASE", "HINT")[: 1 + bool(result.hint)]]
-    table = Table(Column("from step", no_wrap=True), *sides, "the original step", box=box.SIMPLE_HEAD, show_edge=False)
+    table = new_table(Column("from step", no_wrap=True), *sides, "the original step")
     for point, step in zip(result.steps, trajectory.steps, strict=True):
         rates = [_bar(rate) for rate in (point.base, point.hint) if rate]
         table.add_row(str(point.step_id), *rates, plain((step.code or step.reply).partition("\n")[0][:100]))

@@ -9,7 +9,9 @@ from contextlib import contextmanager
 
 import orjson
 import rich.progress
+from rich import box
 from rich.console import Console
+from rich.table import Column, Table
 from rich.text import Text
 
 from replay.progress import Progress
@@ -35,6 +37,14 @@ def say(text: str, style: str = "") -> None:
 
 def note(text: str, style: str = "") -> None:
     err.print(plain(text, style), soft_wrap=True)
+
+
+def new_table(*columns: str | Column) -> Table:
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+
+
+def figure_columns(*titles: str) -> list[Column]:
+    return [Column(title, justify="right") for title in titles]
 
 
 def print_json(value: object) -> None:

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from rich import box
 from rich.console import Group
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
-from curator.cli.terminal import out, plain, print_json, say
+from curator.cli.terminal import figure_columns, new_table, out, plain, print_json, say
 from curator.evaluation.metrics import row_utility
 from curator.repair.cost_estimate import Estimate
 from curator.report.answers import describe_utility
@@ -78,7 +77,7 @@ def print_repair(run: Run, row: Row) -> None:
         if parting is not None:
             say(f"\nHINT and BASE part at step {parting}.", "dim")
 
-    seeds = Table("seed", "HINT", "BASE", box=box.SIMPLE_HEAD, show_edge=False)
+    seeds = new_table("seed", "HINT", "BASE")
     for pair in row.pairs:
         seeds.add_row(str(pair.seed), verdict_text(pair.hint), verdict_text(pair.base))
     out.print("", seeds)
@@ -106,8 +105,7 @@ def print_estimate(estimate: Estimate, unit: str, as_json: bool) -> None:
         print_json(estimate_json(estimate))
         return
     say(f"Dry run: {estimate.pieces} {unit}. Nothing was asked or written.", "bold")
-    figures = (Column(title, justify="right") for title in ("requests", "tokens read", "tokens written"))
-    table = Table("estimate", *figures, box=box.SIMPLE_HEAD, show_edge=False)
+    table = new_table("estimate", *figure_columns("requests", "tokens read", "tokens written"))
     for role, used in (*estimate.usage.items(), ("in all", estimate.total)):
         table.add_row(role, *(f"{number:,}" for number in (used.requests, used.prompt_tokens, used.tokens)))
     out.print(table)

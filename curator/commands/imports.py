@@ -8,7 +8,8 @@ from curator.commands.stored_runs import remember_engine
 from curator.plan.choices import Choices
 from curator.plan.runs import RunPlan, has_swe_logs
 from curator.worlds import STARTER, find_tasks, place_engine
-from replay.importers.trajectories import Imported, import_paths
+from replay.importers.batch import Imported
+from replay.importers.trajectories import import_paths
 from replay.protocols import TaskSet
 from replay.records import Trajectory
 from replay.settings.engines import OWN_WORLD

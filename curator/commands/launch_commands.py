@@ -11,6 +11,7 @@ from actor_rl.recipe import PolicyGradient
 from curator.evaluation.evaluation import EvalConfig
 from curator.training.labelling import LabelConfig
 from curator.training.recipes import ActorConfig, GrpoConfig, Offline
+from replay.endpoints.addresses import check_url
 from replay.errors import BadInput
 from replay.files import locate, read_text
 from replay.settings.schema import ModelSettings
@@ -85,8 +86,6 @@ def _server(role: str, serving: Serving, models: Sequence[ModelSettings], config
     models = [model for model in models if model.vllm or model.url]
     if len(urls := {model.vllm or model.url for model in models}) != 1:
         raise BadInput(f"node.servers.{role} is one server, but the config gives the {role} {len(urls)} URLs as `vllm`")
-    from replay.endpoints.retries import check_url
-
     check_url(url := urls.pop())
     address, first = urlsplit(url), models[0]
     name, revision, rank = _whole_model(first)

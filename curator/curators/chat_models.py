@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from actor_rl.models.files import Weights, find_folder, find_weights
 from curator.curators.provenance import is_on_other_base, read_provenance
+from replay.endpoints.addresses import check_url
 from replay.errors import BadInput
 from replay.files import portable_path
 from replay.protocols import Actor, Facts
@@ -47,8 +48,6 @@ class Model:
         if settings.url and settings.vllm:
             raise BadInput(f"{section}.url and {section}.vllm are both set. Unset one, as in --set {section}.url=")
         if settings.url or settings.vllm:
-            from replay.endpoints.retries import check_url
-
             check_url(settings.url or settings.vllm)
         if settings.url:
             if not settings.name:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import JsonValue
 
@@ -54,6 +54,20 @@ def read_provenance(name: str | Path) -> Provenance | None:
 
 def weights_digest(folder: Path) -> str:
     return tree_digest(folder, folder.glob("*.safetensors"))
+
+
+def descent(folder: Path, start: Weights, scenarios: Collection[str]) -> dict[str, Any]:
+    """The fields of `Provenance` for the weights in `folder`, which were trained from `start` on `scenarios`."""
+    base, origin = start.base or start, read_provenance(start.folder)
+    return {
+        "weights_sha256": weights_digest(folder),
+        "base": base.name,
+        "base_revision": base.revision,
+        "base_weights_sha256": None if base.revision else weights_digest(base.folder),
+        "parent": start.name if start.base else None,
+        "training_scenarios": sorted({*scenarios, *(origin.training_scenarios if origin else ())}),
+        "starter": bool(origin and origin.starter),
+    }
 
 
 def is_on_other_base(adapter: Weights, provenance: Provenance | None) -> bool:

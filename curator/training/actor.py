@@ -30,7 +30,7 @@ from curator.curators.chat_models import Model
 from curator.curators.from_settings import CuratorModel
 from curator.curators.plugins import OwnCurator
 from curator.curators.protocol import Curator
-from curator.curators.provenance import Provenance, read_provenance, weights_digest
+from curator.curators.provenance import Provenance, descent
 from curator.repair.leaks import leaks_answer
 from curator.repair.rows import ask
 from curator.training.continuation import begun_with, trains_verbatim, with_targets
@@ -69,24 +69,16 @@ class _Lineage:
     arguments: Facts
 
     def write(self, trainable: Trainable, tokenizer: PreTrainedTokenizerBase, folder: Path, steps: int) -> None:
-        start = self.start
-        origin, base = read_provenance(start.folder), start.base or start
         with replacing(folder) as draft:
             trainable.save(draft)
             tokenizer.save_pretrained(draft)
             Provenance(
                 role="actor",
                 method=self.method,
-                weights_sha256=weights_digest(draft),
-                base=base.name,
-                base_revision=base.revision,
-                base_weights_sha256=None if base.revision else weights_digest(base.folder),
-                parent=start.name if start.base else None,
+                **descent(draft, self.start, self.scenarios),
                 prompt_sha256=Prompt(self.actor.prompt).hash,
                 training_manifest_sha256=self.data,
-                training_scenarios=sorted({*self.scenarios, *(origin.training_scenarios if origin else ())}),
                 training_arguments=storable(self.arguments) | {"train.steps": steps},
-                starter=bool(origin and origin.starter),
                 settings=self.actor.model_dump(include=_TRAINED_FOR),
             ).save(draft)
 

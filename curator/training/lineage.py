@@ -11,7 +11,7 @@ from transformers import PreTrainedTokenizerBase
 from curator.curators.from_settings import CuratorModel
 from curator.curators.prompt_text import Role
 from curator.curators.protocol import PROMPT_KEYS
-from curator.curators.provenance import Provenance, weights_digest
+from curator.curators.provenance import Provenance, descent, weights_digest
 from curator.training.label_files import Labels
 from curator.training.model_card import write_card
 from replay.errors import BadInput
@@ -51,27 +51,20 @@ class Lineage:
         save(folder)
         tokenizer.save_pretrained(folder)
         part, start, settings = self.start.parts[role], self.start.weights[role], self.start.settings
-        base, origin = start.base or start, part.provenance
         hints = Counter(example.repair.repair_hint for example in self.labels.examples())
         provenance = Provenance(
             role=role,
             method=self.method,
-            weights_sha256=weights_digest(folder),
-            base=base.name,
-            base_revision=base.revision,
-            base_weights_sha256=None if base.revision else weights_digest(base.folder),
-            parent=start.name if start.base else None,
+            **descent(folder, start, self.labels.scenarios),
             parent_weights_sha256=weights_digest(start.folder) if start.base else None,
             system=self.system,
             parent_system=self.parent_system,
             prompt_sha256=part.prompt.hash,
             training_manifest_sha256=self.labels.hash,
-            training_scenarios=sorted({*self.labels.scenarios, *(origin.training_scenarios if origin else ())}),
             teacher=self.labels.teacher,
             examples=self.examples,
             commonest_hint=max(hints, key=hints.__getitem__, default=None),
             training_arguments=self.arguments,
-            starter=bool(origin and origin.starter),
             settings=settings.model_dump(include={"output_chars", "thinking", "first_step"})
             | {PROMPT_KEYS[role]: portable_path(part.settings.prompt)},
         )

@@ -11,7 +11,7 @@ import openai
 import tenacity
 
 from replay.endpoints import dialects
-from replay.endpoints.addresses import check_url as check_url
+from replay.endpoints.addresses import check_url
 from replay.errors import BadInput, Fatal, Fault
 from replay.secrets import mask
 from replay.settings.keys import Key

@@ -22,6 +22,7 @@ _BESIDE_TEXT = (
 _MOST_DOUBTS = 20
 _NO_RESULT = "the log lacks the result of a call that the agent went on from"
 _NO_CALL = "a result answers no call, and is kept as a message of the user's"
+TAKEN_BACK = "the user took back some turns, which are kept among its steps"
 COMPACTED = "its harness shortened the history, and a branch is sent all of it"
 
 

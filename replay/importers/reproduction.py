@@ -14,7 +14,7 @@ from replay.importers.harness.output_wrapper import before_cut
 from replay.importers.worlds import fit_to
 from replay.progress import Progress
 from replay.protocols import Engine, Judgement, Outcome, Result, Task, Unrepeatable
-from replay.records import Check, Step, Trajectory, Verdict
+from replay.records import Check, Step, Trajectory
 from replay.settings.loader import validate
 from replay.settings.schema import ActorSettings
 from replay.store.run import Run
@@ -149,7 +149,7 @@ def _compare(check: Check, trajectory: Trajectory, rerun: _Rerun, *, exact: bool
     # Many logs hold a reward of 0 or 1 and no score.
     if not reason and recorded and (recorded.passed != verdict.passed if origin else recorded != verdict):
         flags = "".join(f", for it reaches for the {flag.replace('_', ' ')}" for flag in rerun.judgement.flags)
-        reason = f"it {_told(recorded)} on record and {_told(verdict)} now{flags}"
+        reason = f"it {recorded.describe()} on record and {verdict.describe()} now{flags}"
     step_id = next(iter(drift), None) if step_id is None else step_id
     shown = {} if step_id is None else _excerpts(trajectory.steps[step_id], rerun.outcomes[step_id])
     status = "diverges" if reason else "drifts" if drift else "reproduces"
@@ -165,10 +165,6 @@ def _same(recorded: str, now: str) -> bool:
         or bool(kept and now.startswith(kept.rstrip()))
         or bool(made and recorded.startswith(made))
     )
-
-
-def _told(verdict: Verdict) -> str:
-    return "passed" if verdict.passed else f"failed ({verdict.score:.0%} of tests passed)"
 
 
 def _excerpts(step: Step, outcome: Outcome) -> dict[str, str]:

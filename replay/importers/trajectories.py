@@ -25,8 +25,6 @@ from replay.settings.loader import Table, validate
 from replay.settings.schema import ActorSettings, CodeRule
 from replay.store.storable import storable
 
-__all__ = ["Imported", "import_paths", "to_trajectory"]
-
 _VERBATIM = ActorSettings(keep_thinking=True, output_chars=MAX_OUTPUT_CHARS)
 _PLACE = re.compile(r", (?:line |sample)")
 _NO_TASK = "neither the log nor its path names a task. Import it with --task, or with the --world that has its task"

@@ -15,6 +15,7 @@ from replay.settings.loader import Table
 _TASK_ID = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 _OFFICIAL_ID = re.compile(r"(?<![0-9a-zA-Z])[0-9a-f]{7}_\d+(?![0-9a-zA-Z])")
 _ANY_ID = re.compile(r"[A-Za-z0-9-]{1,80}_\d{1,9}")
+FAILED_CALL = "its last call to the model failed"
 TORN = "its log was cut off while it was written"
 _TRUTHS = {"true": 1, "false": 0}
 _SETTINGS = ("temperature", "top_p", "top_k", "stop")

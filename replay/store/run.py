@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from replay.protocols import Facts
 from replay.records import Agent, Branch, Check, Record, Row, StoredProposal, Trajectory, Usage, Value
 from replay.secrets import mask, mask_within
 from replay.settings.loader import merge
-from replay.store.jsonl import Log, read_record, write_record
+from replay.store.jsonl import Log, R, read_record, write_record
 from replay.store.migrate import comparable
 from replay.store.output_folder import claim, is_free, require_same
 from replay.store.storable import storable
@@ -97,6 +97,12 @@ def _branch_key(identity: str, trajectory_id: str, step_id: int, seed: int, hint
     return identity, trajectory_id, step_id, seed, hint and mask(hint), aside
 
 
+def _key_of(branch: Branch) -> Hashable:
+    return _branch_key(
+        branch.identity, branch.trajectory_id, branch.step_id, branch.seed, branch.hint, branch.set_aside
+    )
+
+
 def require_run(folder: Path) -> None:
     if not any((folder / name).is_file() for name in (HEADER, "trajectories.jsonl", "rows.jsonl")):
         if is_free(folder):
@@ -117,30 +123,21 @@ class Run:
         self.played: Counter[str] = Counter()
         self._counted: set[int] = set()
         self.header = _without_keys(read_record(folder / HEADER, Header)) if (folder / HEADER).is_file() else Header()
-        self.trajectories = Log(folder / "trajectories.jsonl", Trajectory, lambda t: t.id, writable=writable)
-        stack.callback(self.trajectories.close)
-        self.branches = Log(
-            folder / "branches.jsonl",
-            Branch,
-            lambda b: _branch_key(b.identity, b.trajectory_id, b.step_id, b.seed, b.hint, b.set_aside),
-            writable=writable,
+        self.trajectories = self._open_log("trajectories", Trajectory, lambda t: t.id)
+        self.branches = self._open_log("branches", Branch, _key_of)
+        self.proposals = self._open_log(
+            "proposals", StoredProposal, lambda p: proposal_key(p.system, p.trajectory_id, p.draw)
         )
-        stack.callback(self.branches.close)
-        self.proposals = Log(
-            folder / "proposals.jsonl",
-            StoredProposal,
-            lambda p: proposal_key(p.system, p.trajectory_id, p.draw),
-            writable=writable,
-        )
-        stack.callback(self.proposals.close)
-        self.rows = Log(folder / "rows.jsonl", Row, lambda r: (r.system, r.trajectory_id), writable=writable)
-        stack.callback(self.rows.close)
+        self.rows = self._open_log("rows", Row, lambda r: (r.system, r.trajectory_id))
 
     @cached_property
     def checks(self) -> Log[Check]:
-        checks = Log(self.folder / "checks.jsonl", Check, lambda c: c.trajectory_id, writable=self._writable)
-        self._stack.callback(checks.close)
-        return checks
+        return self._open_log("checks", Check, lambda c: c.trajectory_id)
+
+    def _open_log(self, name: str, schema: type[R], key: Callable[[R], Hashable]) -> Log[R]:
+        opened = Log(self.folder / f"{name}.jsonl", schema, key, writable=self._writable)
+        self._stack.callback(opened.close)
+        return opened
 
     def branch(
         self, identity: str, trajectory_id: str, step_id: int, seed: int, hint: str | None, *, set_aside: bool = False

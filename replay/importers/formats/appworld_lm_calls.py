@@ -18,12 +18,20 @@ from replay.importers.messages import (
     system_apart,
     unread_in,
 )
-from replay.importers.transcript import Transcript, Turn, count, dropped_fields, first, read_sampling, read_turn_tokens
+from replay.importers.transcript import (
+    FAILED_CALL,
+    Transcript,
+    Turn,
+    count,
+    dropped_fields,
+    first,
+    read_sampling,
+    read_turn_tokens,
+)
 from replay.records import Message
 from replay.settings.schema import CodeRule
 
 _OPEN_CONVERSATIONS = 8
-_FAILED_CALL = "its last call to the model failed"
 
 
 @dataclass
@@ -79,7 +87,7 @@ def read(calls: Iterable[Any], executed: Sequence[Turn] = ()) -> Transcript:
             # A full context ends an episode, and is no fault.
             full = is_overflow(400, complaint(json.dumps(first(call, object, "output.error"))))
             for conversation in recent:
-                conversation.transcript.interruption = None if full else _FAILED_CALL
+                conversation.transcript.interruption = None if full else FAILED_CALL
             continue
         request = [read_message(message) for message in (*system_apart(call["input"], sent), *sent)]
         written, read = (count(call, f"output.usage.{key}_tokens") for key in ("completion", "prompt"))

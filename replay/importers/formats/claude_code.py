@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from replay.importers.dialogue import COMPACTED, Dialogue, kind_of
-from replay.importers.transcript import Transcript, Turn, first
+from replay.importers.dialogue import COMPACTED, TAKEN_BACK, Dialogue, kind_of
+from replay.importers.transcript import FAILED_CALL, Transcript, Turn, first
 
 _SESSION_KEYS = {"sessionId", "session_id", "parentUuid", "leafUuid", "summary", "messageId"}
 _SPEAKERS = ("user", "assistant")
@@ -58,7 +58,7 @@ class _Session:
     def _assistant(self, line: dict[str, Any], message: dict[str, Any]) -> None:
         dialogue, reply_id, model = self.dialogue, first(message, str, "id"), first(message, str, "model")
         if line.get("isApiErrorMessage"):
-            dialogue.transcript.interrupt("its last call to the model failed")
+            dialogue.transcript.interrupt(FAILED_CALL)
             return
         if model == "<synthetic>":
             dialogue.doubt("a reply that Claude Code wrote in the model's place is no step")
@@ -74,7 +74,7 @@ class _Session:
         parent = first(line, str, "parentUuid")
         if parent and isinstance(content, str):
             if parent in self._answered:
-                self.dialogue.doubt("the user took back some turns, which are kept among its steps")
+                self.dialogue.doubt(TAKEN_BACK)
             self._answered.add(parent)
         if line.get("isCompactSummary"):
             self.dialogue.doubt(COMPACTED)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from replay.importers.dialogue import COMPACTED, Dialogue, kind_of
+from replay.importers.dialogue import COMPACTED, TAKEN_BACK, Dialogue, kind_of
 from replay.importers.formats.response_items import Items
-from replay.importers.transcript import Transcript, first
+from replay.importers.transcript import FAILED_CALL, Transcript, first
 from replay.records import Message
 
 _LINES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
@@ -47,6 +47,6 @@ def _event(dialogue: Dialogue, event: Any) -> None:
     if kind_of(event) == "token_count" and dialogue.last and not dialogue.last.tokens:
         dialogue.count_tokens(dialogue.last, first(event, dict, "info.last_token_usage"))
     elif kind_of(event) == "error":
-        dialogue.transcript.interrupt("its last call to the model failed")
+        dialogue.transcript.interrupt(FAILED_CALL)
     elif kind_of(event) == "thread_rolled_back":
-        dialogue.doubt("the user took back some turns, which are kept among its steps")
+        dialogue.doubt(TAKEN_BACK)

@@ -6,7 +6,7 @@ from replay.importers.dialogue import Dialogue, kind_of, unread
 from replay.importers.formats.response_items import is_item
 from replay.importers.formats.tool_chat import add_items
 from replay.importers.metadata import describe
-from replay.importers.transcript import Transcript, first
+from replay.importers.transcript import FAILED_CALL, Transcript, first
 
 _REQUESTS = ("responses_create_params", "request")
 _EARLIER_CALLS = "its prompt holds calls, which a replay does not run"
@@ -38,5 +38,5 @@ def read(record: Any) -> Transcript | None:
     transcript = describe(dialogue.finish(), record, request)
     transcript.model = first(response, str, "model") or transcript.model
     if response.get("error"):
-        transcript.interrupt("its last call to the model failed")
+        transcript.interrupt(FAILED_CALL)
     return transcript

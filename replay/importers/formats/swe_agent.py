@@ -1,11 +1,9 @@
 """SWE-agent's .traj files. `history` is the conversation, and `trajectory` only a summary of each step."""
 
-import json
-from contextlib import suppress
 from typing import Any
 
 from replay.importers.dialogue import COMPACTED, Dialogue
-from replay.importers.formats.tool_chat import add_message, has_calls
+from replay.importers.formats.tool_chat import add_message, decoded, has_calls
 from replay.importers.instruction import stated_task
 from replay.importers.messages import role_of
 from replay.importers.metadata import id_in, note_ending, use_sampling
@@ -24,7 +22,7 @@ def read(record: Any) -> Transcript | None:
         summarised and (history or "environment" in record)
     ):
         return None
-    dialogue, config = Dialogue(KIND), _config(record)
+    dialogue, config = Dialogue(KIND), decoded(record.get("replay_config"))
     history = history or _history_of(steps)
     examples = max((at + 1 for at, message in enumerate(history) if first(message, bool, "is_demo")), default=0)
     for message in history[:examples]:
@@ -53,13 +51,6 @@ def read(record: Any) -> Transcript | None:
     if (attempts := len(first(record, list, "attempts") or ())) > 1:
         transcript.left_out.append(f"also holds {attempts - 1} other attempt(s). Only the chosen one is read.")
     return transcript
-
-
-def _config(record: dict[str, Any]) -> Any:
-    """Later versions store it as JSON text."""
-    with suppress(TypeError, ValueError):
-        return json.loads(record.get("replay_config", ""))
-    return record.get("replay_config")
 
 
 def _history_of(steps: list[Any]) -> list[Any]:
