@@ -70,11 +70,14 @@ class Watcher:
 
     def find_writes(self, visit: Visit) -> None:
         """After a call, for the files that it opened without saying whether it would write."""
+        locked = _locked_inodes(visit.pid) if visit.files.writable else set()
         with self.turns.lock:
             for path, before in list(visit.files.writable.items()):
                 if stamp(path) != before:
                     del visit.files.writable[path]
                     self._write(visit, path, "write")
+                elif locked & {_inode(path), _inode(f"{path}-shm")}:
+                    self._use(visit, path, "write")  # An open transaction changes nothing, but holds up the others.
 
     def _run(self) -> None:
         listeners: set[int] = set()
@@ -202,3 +205,15 @@ class Watcher:
         if pid not in self._visits:
             return self.importing
         return self._visits.setdefault(thread, self._visits[pid])
+
+
+def _locked_inodes(pid: int) -> set[int]:
+    with suppress(OSError):
+        return set(map(int, re.findall(rf"WRITE +{pid} \w+:\w+:(\d+)", Path("/proc/locks").read_text())))
+    return set()
+
+
+def _inode(path: str) -> int | None:
+    with suppress(OSError):
+        return Path(path).stat().st_ino
+    return None

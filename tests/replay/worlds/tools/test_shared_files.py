@@ -59,6 +59,11 @@ WORLDS = {
         f"sqlite, {mode}": in_sqlite(init="global DB; " + _CONNECT + _RESET.format(mode))
         for mode in ("DELETE", "WAL", "OFF")
     },
+    "a transaction that is never committed": in_sqlite(
+        top=f"import os\nif not os.path.exists('state.db'): {_CONNECT}{_RESET.format('WAL')}; DB.close()",
+        init="global DB; DB = sqlite3.connect('state.db', timeout=0.1)",
+    )
+    | {"add": _ADD.replace("DB.commit(); ", "")},
     "a connection made at import": in_sqlite(top=_CONNECT, init=_RESET.format("DELETE")),
     "a database reset at import": in_sqlite(top=_CONNECT + _RESET.format("DELETE")),
 }
