@@ -51,7 +51,7 @@ class PolicyGradient(Settings):
     )
 
     micro_batch_tokens: int = Field(
-        default=4096, gt=0, description="The tokens in one pass. It changes memory, and not the gradient."
+        default=4096, gt=0, description="The distinct tokens in one pass. It changes memory, and not the gradient."
     )
     gradient_checkpointing: bool = Field(default=False, description="Use less memory and more time.")
     max_logprob_gap: float = Field(

@@ -40,6 +40,7 @@ class ShardedPolicy:
     policy: Policy[Any]
     live: Root
     reference: Root
+    tree_limit: float
 
     def score(self, samples: Sequence[Any], *, reference: bool = False) -> _Scores:
         scores: _Scores = (self.reference if reference else self.live)(

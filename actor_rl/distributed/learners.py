@@ -99,8 +99,9 @@ def _build(spec: LearnersSpec, ranks: Ranks) -> tuple[PreTrainedModel, dict[str,
     model, trainables = _load(spec, "cpu" if ranks.sharded else str(device))
     policies = {name: spec.specs[name].policy(own.live, own.reference) for name, own in trainables.items()}
     if ranks.sharded:
+        limits = {name: policy.tree_limit for name, policy in policies.items()}  # It runs the model, while it is whole.
         live, reference = _shard(model, trainables, Sharder(ranks, device))
-        policies = {name: ShardedPolicy(policy, live, reference) for name, policy in policies.items()}
+        policies = {name: ShardedPolicy(policy, live, reference, limits[name]) for name, policy in policies.items()}
     models = [model]
     for own in trainables.values():
         if not own.is_adapter:

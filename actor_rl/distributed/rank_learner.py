@@ -23,7 +23,7 @@ class RankLearner:
 
     def __init__(self, learner: Learner[Any], whole: Sequence[torch.nn.Parameter] | None = None) -> None:
         """Rank 0 has the `whole` parameters, which are the learner's own unless it is sharded."""
-        self._learner, self._whole = learner, whole
+        self._learner, self._whole, self.tree_limit = learner, whole, learner.tree_limit
 
     def add(self, update: Update[Any], mass: int) -> None:
         self._learner.add(update, mass)
@@ -80,18 +80,21 @@ class DistributedLearner:
     def gather(self, part: Sequence[Experience[Any]]) -> None:
         ranks, mass = self._ranks, mass_of(part, self._settings)
         with self.busy():
-            for update in updates_of(part, self._settings):
-                own, *others = deal(update, ranks.size, in_step=ranks.sharded)
+            for update in updates_of(part, self._settings, self._share.tree_limit):
+                own, *others = self._deal(update)
                 ranks.send([(self._name, RankLearner.add, share, mass) for share in others])
                 self._share.add(own, mass)
 
     def learn(self, batch: Sequence[Experience[Any]], step: int) -> dict[str, float]:
         ranks = self._ranks
         with self.busy():
-            dealt = [deal(update, ranks.size, in_step=ranks.sharded) for update in updates_of(batch, self._settings)]
+            dealt = [self._deal(update) for update in updates_of(batch, self._settings, self._share.tree_limit)]
             own, *others = ([shares[rank] for shares in dealt] for rank in range(ranks.size))
             ranks.send([(self._name, RankLearner.take, updates, step) for updates in others])
             return self._share.take(own, step)
+
+    def _deal(self, update: Update[Any]) -> list[Update[Any]]:
+        return deal(update, self._ranks.size, in_step=self._ranks.sharded, tree_limit=self._share.tree_limit)
 
     def park(self) -> None:
         self._ranks.tell((self._name, RankLearner.park))

@@ -1,15 +1,54 @@
-"""Attention over a long prompt and a small tree of tokens after it, in memory that is linear in the prompt."""
+"""Attention over a tree of tokens, in memory that is linear in them."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from actor_rl.models.architecture import bare
+from actor_rl.models.architecture import bare, shortcuts
+from actor_rl.models.token_tree import TokenTree
 
 _NAME = "sdpa_with_trees"
+_ROWS = 1024
+"""The most rows of a mask. For a sequence up to this long, the backward pass may keep its keys and its mask."""
+_limits: WeakKeyDictionary[PreTrainedModel, float] = WeakKeyDictionary()
+
+
+class _Walk:
+    """Takes a tree to the attention of each layer, and counts the layers that it reaches."""
+
+    def __init__(self, tree: TokenTree) -> None:
+        self.tree, self.layers = tree, 0
+
+
+def tree_inputs(model: PreTrainedModel, tree: TokenTree) -> dict[str, Any]:
+    """For a model whose `tree_limit` no sequence passes. Each token then gets the state that it has in its sequence."""
+    ids, positions = torch.tensor([[tree.ids], [tree.positions]], device=model.device)
+    # Given a mask of four dimensions, transformers builds none.
+    unused = torch.zeros(1, 1, 1, 1, dtype=model.dtype, device=model.device)
+    return {"input_ids": ids, "position_ids": positions, "attention_mask": unused, "tree_walk": _Walk(tree)}
+
+
+def tree_limit(model: PreTrainedModel) -> float:
+    """The longest sequence that this model can read as part of a tree, which may be 0.
+
+    The first call runs the model on a few tokens. Under FSDP, every rank must make it.
+    """
+    if (model := bare(model)) not in _limits:
+        fits, inputs = shortcuts(model), tree_inputs(model, TokenTree([(0, 1), (0, 2)]))
+        if fits.plain_cache and allow_short_masks(model):
+            with torch.no_grad(), suppress(TypeError):
+                model(**inputs, use_cache=False)
+        reached = inputs["tree_walk"].layers == getattr(model.config.get_text_config(), "num_hidden_layers", None)
+        _limits[model] = fits.window if reached else 0
+    return _limits[model]
 
 
 def allow_short_masks(model: PreTrainedModel) -> bool:
@@ -31,11 +70,47 @@ def _attend(
     key: torch.Tensor,
     value: torch.Tensor,
     attention_mask: torch.Tensor | None,
+    tree_walk: _Walk | None = None,
     **options: Any,
 ) -> Any:
+    if tree_walk:
+        tree_walk.layers += 1
+        attend = partial(sdpa_attention_forward, module, **options)
+        return _attend_by_branch(attend, tree_walk.tree, query, key, value), None
     if attention_mask is None or attention_mask.shape[2] in (1, query.shape[2]):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     trunk = query.shape[2] - attention_mask.shape[2]
     prompt, _ = sdpa_attention_forward(module, *(part[:, :, :trunk] for part in (query, key, value)), None, **options)
     tree, _ = sdpa_attention_forward(module, query[:, :, trunk:], key, value, attention_mask, **options)
     return torch.cat([prompt, tree], 1), None
+
+
+def _attend_by_branch(
+    attend: Callable[..., Any], tree: TokenTree, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor
+) -> torch.Tensor:
+    """Each tensor is split once. Slices would each get a gradient of the whole row's size."""
+    keys, values = key.split(tree.sizes, 2), value.split(tree.sizes, 2)
+    queries = query.split([sum(tree.sizes[piece] for piece in branch.added) for branch in tree.branches], 2)
+    outputs = []
+    for branch, added in zip(tree.branches, queries, strict=True):
+        path = [*branch.before, *branch.added]
+        seen = [keys[piece] for piece in path], [values[piece] for piece in path]
+        start = sum(tree.sizes[piece] for piece in branch.before)
+        is_long = start and start + added.shape[2] > _ROWS and torch.is_grad_enabled()
+        # Keeping a copy of the prefix's keys for each branch would take memory for all tokens, shared or not.
+        step = partial(checkpoint, _attend_after, use_reentrant=False) if is_long else _attend_after
+        for rows in added.split(_ROWS, 2) if start else [added]:
+            outputs.append(step(attend, start, rows, *seen))
+            start += rows.shape[2]
+    return torch.cat(outputs, 1)
+
+
+def _attend_after(
+    attend: Callable[..., Any], start: int, query: torch.Tensor, keys: list[torch.Tensor], values: list[torch.Tensor]
+) -> torch.Tensor:
+    """For the tokens of one sequence from `start` on."""
+    end = start + query.shape[2]
+    key, value = (torch.cat(pieces, 2)[:, :, :end] for pieces in (keys, values))
+    mask = query.new_full((1, 1, end - start, end), -torch.inf).triu_(start + 1) if start else None
+    output: torch.Tensor = attend(query, key, value, mask)[0]
+    return output

@@ -3,9 +3,13 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Generic, Protocol, TypeVar
 
+from actor_rl.models.token_tree import distinct_tokens, shared_length
 from actor_rl.recipe import PolicyGradient
+from actor_rl.trainer.token_traces import Tokens
 
 
 class Sample(Hashable, Protocol):
@@ -55,10 +59,11 @@ Update = Sequence[MicroBatch[S]]
 """What one optimizer step is taken on."""
 
 
-def updates_of(batch: Sequence[Experience[S]], settings: PolicyGradient) -> list[Update[S]]:
+def updates_of(batch: Sequence[Experience[S]], settings: PolicyGradient, tree_limit: float = 0) -> list[Update[S]]:
+    """Samples up to `tree_limit` long are scored as a tree, in which shared tokens count once."""
     batch = [experience for experience in batch if experience.parts]
     parts = (batch[first :: settings.updates] for first in range(settings.updates))
-    return [list(_micro_batches(part, settings)) for part in parts if part]
+    return [list(_micro_batches(part, settings, tree_limit)) for part in parts if part]
 
 
 def mass_of(batch: Sequence[Experience[S]], settings: PolicyGradient) -> int:
@@ -68,7 +73,9 @@ def mass_of(batch: Sequence[Experience[S]], settings: PolicyGradient) -> int:
     return sum(bool(experience.parts) for experience in batch)
 
 
-def _micro_batches(batch: Sequence[Experience[S]], settings: PolicyGradient) -> Iterator[MicroBatch[S]]:
+def _micro_batches(
+    batch: Sequence[Experience[S]], settings: PolicyGradient, tree_limit: float
+) -> Iterator[MicroBatch[S]]:
     sizes = [sum(len(part.actions) for part in experience.parts) for experience in batch]
     total, pooled = sum(sizes), settings.loss == "token"
     copies = Counter(
@@ -77,21 +84,51 @@ def _micro_batches(batch: Sequence[Experience[S]], settings: PolicyGradient) -> 
         for part in experience.parts
     )
     waiting = [Weighed(*entry[:3], count, entry[3]) for entry, count in copies.items()]
-    waiting.sort(key=lambda own: -own.sample.length)
+    yield from _trees([one for one in waiting if one.sample.length <= tree_limit], settings.micro_batch_tokens)
+    waiting = sorted((one for one in waiting if one.sample.length > tree_limit), key=lambda one: -one.sample.length)
     while waiting:
         rows = max(1, settings.micro_batch_tokens // waiting[0].sample.length)
         yield waiting[:rows]
         waiting = waiting[rows:]
 
 
-def deal(update: Update[S], ranks: int, *, in_step: bool) -> list[Update[S]]:
+def _trees(samples: list[Weighed[S]], budget: int) -> Iterator[MicroBatch[S]]:
+    """In sorted order, neighbours share most. Too many are parted where they share least, so a group stays whole."""
+    samples = sorted(samples, key=_ids)
+    shared = [shared_length(before, ids) for before, ids in pairwise([(), *map(_ids, samples)])]
+    added = [0, *accumulate(one.sample.length - length for one, length in zip(samples, shared, strict=True))]
+
+    def fits(start: int, end: int) -> bool:
+        return shared[start] + added[end] - added[start] <= budget
+
+    first, waiting = 0, [(0, len(samples))] if samples else []
+    while waiting:
+        start, end = waiting.pop()
+        if end - start > 1 and not fits(start, end):
+            least = min(shared[start + 1 : end])
+            cuts = [start, *(cut for cut in range(start + 1, end) if shared[cut] == least), end]
+            waiting += reversed(list(pairwise(cuts)))
+        elif first < start and not fits(first, end):
+            yield samples[first:start]
+            first = start
+    if samples:
+        yield samples[first:]
+
+
+def _ids(weighed: Weighed[S]) -> tuple[int, ...]:
+    assert isinstance(weighed.sample, Tokens)
+    return weighed.sample.ids
+
+
+def deal(update: Update[S], ranks: int, *, in_step: bool, tree_limit: float = 0) -> list[Update[S]]:
     """About equal work for each rank. Ranks that move `in_step`, as under FSDP, get equally many passes."""
     passes = [
         [own for own in micro_batch if own.sample.kind == kind]
         for micro_batch in update
         for kind in dict.fromkeys(own.sample.kind for own in micro_batch)
     ]
-    passes.sort(key=_cost, reverse=True)
+    cost = partial(_cost, tree_limit=tree_limit)
+    passes.sort(key=cost, reverse=True)
     if in_step:
         shortest = min((own.sample for rows in passes for own in rows), key=lambda sample: sample.length)
         passes += [[Weighed(shortest, 0.0, 0.0, 0)]] * (-len(passes) % ranks)
@@ -101,9 +138,10 @@ def deal(update: Update[S], ranks: int, *, in_step: bool) -> list[Update[S]]:
     for rows in passes:
         idlest = loads.index(min(loads))
         shares[idlest].append(rows)
-        loads[idlest] += _cost(rows)
+        loads[idlest] += cost(rows)
     return list(shares)
 
 
-def _cost(rows: MicroBatch[S]) -> int:
-    return len(rows) * rows[0].sample.length
+def _cost(rows: MicroBatch[S], tree_limit: float) -> int:
+    longest = rows[0].sample.length
+    return distinct_tokens([*map(_ids, rows)]) if longest <= tree_limit else len(rows) * longest

@@ -19,6 +19,10 @@ S_contra = TypeVar("S_contra", bound=Sample, contravariant=True)
 
 
 class Policy(Protocol[S_contra]):
+    @property
+    def tree_limit(self) -> float:
+        """The longest sample whose prefix it reads once for all that share it."""
+
     def score(self, samples: Sequence[S_contra], *, reference: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
         """The log-probability and the entropy at every action, one sample after the other."""
 
@@ -68,7 +72,7 @@ class Learner(Generic[S]):
     ) -> None:
         """A batch whose mean `logprob_gap` is above `max_gap` was not sampled from this policy, and is refused."""
         self._policy, self._settings, self._max_gap, self._ranks = policy, settings, max_gap, ranks or Ranks()
-        self.parameters = parameters
+        self.parameters, self.tree_limit = parameters, policy.tree_limit
         self.optimizer = torch.optim.AdamW(parameters, settings.learning_rate, weight_decay=settings.weight_decay)
         self.busy, self._parking = Busy(), parking
         self._sums = _Sums(float)
@@ -78,7 +82,7 @@ class Learner(Generic[S]):
     def gather(self, part: Sequence[Experience[S]]) -> None:
         """Add the gradient of a part of the next batch, while the rest is sampled. Only with one update per batch."""
         with self.busy():
-            for update in updates_of(part, self._settings):
+            for update in updates_of(part, self._settings, self.tree_limit):
                 self.add(update, mass_of(part, self._settings))
 
     def learn(self, batch: Sequence[Experience[S]], step: int) -> dict[str, float]:
@@ -87,7 +91,7 @@ class Learner(Generic[S]):
         If parts were gathered, they are the batch.
         """
         with self.busy():
-            return self.take(updates_of(batch, self._settings), step)
+            return self.take(updates_of(batch, self._settings, self.tree_limit), step)
 
     def add(self, update: Update[S], mass: int) -> None:
         """Every rank calls this, with its own share of a part."""

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -11,6 +13,8 @@ from transformers import PreTrainedModel
 
 from actor_rl.models.adapters import Mount
 from actor_rl.models.architecture import head_logits, shortcuts
+from actor_rl.models.token_tree import TokenTree
+from actor_rl.models.tree_attention import tree_inputs, tree_limit
 from actor_rl.trainer.token_traces import Tokens
 
 _CHUNK_LOGITS = 2**27
@@ -34,7 +38,7 @@ def scoring(model: PreTrainedModel) -> Iterator[None]:
         model.eval()
 
 
-def final_states(model: PreTrainedModel, **inputs: torch.Tensor) -> torch.Tensor:
+def final_states(model: PreTrainedModel, **inputs: Any) -> torch.Tensor:
     """For `token_logprobs`: the decoder's output, or the logits where the head cannot be run apart from it."""
     apart = shortcuts(model).separate_head
     output = (model.get_decoder() if apart else model)(**inputs, use_cache=False)
@@ -67,12 +71,33 @@ class TokenPolicy:
     temperature: float
     """The one that the tokens were sampled at."""
 
+    @cached_property
+    def tree_limit(self) -> float:
+        with self.live() as model:
+            return tree_limit(model)
+
     def score(self, samples: Sequence[Tokens], *, reference: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
-        with (self.reference if reference else self.live)() as model, scoring(model):
-            # Padding comes last, where a causal model never looks, so it needs no mask.
-            ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(s.ids) for s in samples], batch_first=True)
-            ids = ids.to(model.device)
-            hidden = final_states(model, input_ids=ids)
-            places = [(row, action) for row, sample in enumerate(samples) for action in sample.actions]
-            rows, columns = ids.new_tensor(places).T
-            return token_logprobs(model, hidden[rows, columns - 1], ids[rows, columns], self.temperature)
+        with (self.reference if reference else self.live)() as model:
+            fits = tree_limit(model) >= max(sample.length for sample in samples)
+            with scoring(model):
+                states = (_states_in_tree if fits and len(samples) > 1 else _states_in_rows)(model, samples)
+                chosen = [sample.ids[action] for sample in samples for action in sample.actions]
+                return token_logprobs(model, states, torch.tensor(chosen, device=model.device), self.temperature)
+
+
+def _states_in_tree(model: PreTrainedModel, samples: Sequence[Tokens]) -> torch.Tensor:
+    """The final state before each action. A prefix that samples share is read once."""
+    tree, before = TokenTree([sample.ids for sample in samples]), []
+    for sample in samples:
+        places = tree.places(sample.ids)
+        before += [places[action - 1] for action in sample.actions]
+    states = final_states(model, **tree_inputs(model, tree))[0]
+    return states.index_select(0, torch.tensor(before, device=model.device))
+
+
+def _states_in_rows(model: PreTrainedModel, samples: Sequence[Tokens]) -> torch.Tensor:
+    """Padding comes last, where a causal model never looks, so it needs no mask."""
+    ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(sample.ids) for sample in samples], batch_first=True)
+    places = [(row, action - 1) for row, sample in enumerate(samples) for action in sample.actions]
+    rows, columns = torch.tensor(places, device=model.device).T
+    return final_states(model, input_ids=ids.to(model.device))[rows, columns]

@@ -159,6 +159,8 @@ class SelectorPolicy:
 
     live: Mount
     reference: Mount
+    tree_limit: float = 0
+    """Each failure's options already share their prompt."""
 
     def score(self, samples: Sequence[Choice], *, reference: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
         with (self.reference if reference else self.live)() as model, scoring(model):

@@ -1,6 +1,7 @@
 """Sampling, training log-probabilities, the selector and LoRA equal plain transformers on each architecture."""
 
 import asyncio
+import math
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM
 
 from actor_rl.distributed.learners import LearnersSpec, PolicySpec, assemble
+from actor_rl.models import tree_attention
 from actor_rl.models.adapters import AdapterSet, whole
 from actor_rl.models.architecture import shortcuts
 from actor_rl.models.files import find_weights
@@ -79,6 +81,23 @@ def test_training_logprobs(weights, plain):
     expected = torch.cat([logprobs_of(plain, IDS[:30], IDS[30:], 0.7), logprobs_of(plain, IDS[:7], IDS[7:9], 0.7)])
     assert scored.tolist() == pytest.approx(expected.tolist(), abs=1e-3)
     assert shortcuts(model).separate_head == (model.config.model_type != "falcon_h1")
+
+
+@pytest.mark.parametrize("length", [4, 30], ids=["inside a window", "beyond it"])
+def test_samples_that_share_a_prefix_get_their_own_logprobs_and_gradients(weights, plain, length, monkeypatch):
+    monkeypatch.setattr(tree_attention, "_ROWS", 2)
+    own = every_weight(load_base(weights, CPU), PolicyGradient(gradient_checkpointing=True))
+    answers = [(5, 6, 7), (5, 6, 8, 9), (5, 6), (4,), (5, 6, 7)]
+    samples = [Tokens(IDS[:length] + one, tuple(range(length, length + len(one)))) for one in answers]
+    scored, _ = (policy := TokenPolicy(own.live, own.reference, 0.7)).score(samples)
+    expected = torch.cat([logprobs_of(plain, IDS[:length], one, 0.7) for one in answers])
+    assert scored.tolist() == pytest.approx(expected.tolist(), abs=1e-3)
+    ours, theirs = (
+        torch.autograd.grad(s.sum(), p[0]) for s, p in ((scored, own.parameters), (expected, [*plain.parameters()]))
+    )
+    assert (ours[0] - theirs[0]).norm() <= 1e-3 * theirs[0].norm()
+    if plain.config.model_type in ("llama", "qwen3", "granite", *OUTSIDE):
+        assert policy.tree_limit == (0 if plain.config.model_type in OUTSIDE else math.inf)
 
 
 @pytest.mark.parametrize("square", [2048, 4], ids=["short", "long"])

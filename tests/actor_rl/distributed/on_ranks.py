@@ -1,6 +1,7 @@
 """Run as two ranks by test_ranks.py. Rank 0 saves what each way of training gave, alone and together."""
 
 import gc
+import math
 import os
 import random
 import sys
@@ -39,6 +40,7 @@ CASES = {
 def batch_for(case):
     rng = random.Random(0)
     sequences = [tuple(rng.randrange(41) for _ in range(length)) for length in (44, 30, 21, 20, 9, 8, 7)]
+    sequences = [sequences[0][: len(ids) // 2] + ids[len(ids) // 2 :] for ids in sequences]  # They share prefixes.
     if case == "selector":
         all_options = [StepOptions(ids, ((1, 2, 9), (1, 3, 9), (1, 3, 4, 9))) for ids in sequences]
         samples = [Choice(options, (rng.randrange(3),), (0.0,)) for options in all_options]
@@ -122,8 +124,8 @@ def main(out):
             if way == "fsdp":
                 found["kept"] = whole_parameters_kept(model)
             ranks.tell(None)
-            (update,) = updates_of(batch_for("full"), TRAIN)
-            shares = deal(update, 2, in_step=way != "ddp")
+            (update,) = updates_of(batch_for("full"), TRAIN, math.inf)
+            shares = deal(update, 2, in_step=way != "ddp", tree_limit=math.inf)
             found[way, "tokens"] = [sum(o.copies * len(o.sample.actions) for rows in s for o in rows) for s in shares]
         torch.save(found, out / "found.pt")
 

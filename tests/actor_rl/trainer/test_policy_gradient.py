@@ -25,7 +25,8 @@ torch.set_num_threads(1)
 
 
 def tokens(rng):
-    ids = tuple(rng.randrange(40) for _ in range(rng.randint(6, 30)))
+    """They begin alike, for more or fewer tokens."""
+    ids = (*range(rng.randint(0, 12)), *(rng.randrange(40) for _ in range(rng.randint(6, 18))))
     actions = tuple(sorted(rng.sample(range(2, len(ids)), rng.randint(1, len(ids) // 2))))
     return Tokens(ids, actions, (0.0,) * len(actions))
 
