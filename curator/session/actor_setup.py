@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager, nullcontext
 from functools import cached_property
+from importlib import metadata
 from pathlib import Path
 
 from curator.curators.chat_models import Model
@@ -106,7 +107,8 @@ class ActorSetup:
         # A user's world runs every step, since only that shows what it reads and touches.
         with open_memo(Path(settings.memo)) if settings.memo and settings.kind != OWN_WORLD else nullcontext() as memo:
             async with open_worlds(self.tasks, settings) as engine:
-                yield MemoEngine(engine, memo, self.tasks.facts(), settings.step_timeout) if memo else engine
+                release = {"release": metadata.version("canopy-curator")}  # Another may judge differently.
+                yield MemoEngine(engine, memo, self.tasks.facts() | release, settings.step_timeout) if memo else engine
 
     def warn_if_greedy(self) -> None:
         if self.settings.actor.temperature == 0:
