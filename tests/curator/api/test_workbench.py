@@ -14,7 +14,7 @@ from tests.curator.api.desk import Adviser, Clerk
 TASK = "notes-01_1"
 
 
-async def test_an_own_actor_and_curator_work_where_a_loop_is_running(tasks, solver_url, tmp_path):
+async def test_an_own_actor_and_curator_work_where_a_loop_is_running(root, tasks, solver_url, tmp_path):
     codes = solution(tasks[TASK])
 
     class Agent:

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import Phase, given, settings
+from hypothesis import Phase, strategies as st
 
 from curator.starter.program import solution
 from replay.protocols import Action
@@ -80,7 +80,10 @@ async def test_forked_branches_equal_stock_appworld(engine, stock, tasks):
     async def compare(codes, checkpoint_id, other):
         prefix, own = codes[:checkpoint_id], codes[checkpoint_id:]
         expected = [await asyncio.to_thread(stock, TASK, prefix, [*steps, DUMP]) for steps in (own, other)]
-        recorded = [Step(reply="", code=c, output=o) for c, o in zip(prefix, expected[0]["outputs"], strict=False)]
+        recorded = [
+            Step(reply="", code=code, output=output, failed=output.startswith("Execution failed."))
+            for code, output in zip(prefix, expected[0]["outputs"], strict=False)
+        ]
         checkpoint = await engine.open(TASK, recorded)
         assert checkpoint.drift == []
         # One sibling is forked before the other has written, and one after.
@@ -94,7 +97,7 @@ async def test_forked_branches_equal_stock_appworld(engine, stock, tasks):
             assert (ending == "completed") == reference["completed"]
             verdicts.add(verdict["score"])
 
-    @settings(max_examples=20)
+    @settings(max_examples=20, phases=[Phase.generate])  # Shrinking a failure would take minutes.
     @given(actions, actions, st.booleans(), st.data())
     def check(codes, other, solves, data):
         codes = [LOGINS, *codes]
