@@ -190,10 +190,11 @@ class OwnEngine(ToolEngine):
 
 @asynccontextmanager
 async def open_own_engine(
-    tasks: ToolTasks, settings: EngineSettings, world: Message, package: Path
+    tasks: ToolTasks, settings: EngineSettings, world: Message, package: Path, source: Path | None
 ) -> AsyncIterator[OwnEngine]:
     with ExitStack() as stack:
-        watcher = Watcher(Turns(), package, separate=settings.outside == "separate")
+        turns = Turns(stack.enter_context(source.open("rb")).fileno() if source and source.is_file() else None)
+        watcher = Watcher(turns, package, separate=settings.outside == "separate")
         stack.callback(note_leftovers, settings.world, watcher.state_files)
         stack.callback(watcher.close)
         door = watcher.door.fileno()

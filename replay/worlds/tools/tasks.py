@@ -95,7 +95,9 @@ class OwnTasks:
             "packed": pack_live(name),
             "data": self._data,
         }
-        return open_own_engine(self, self._settings, world, package_of(name, self.definition.world))
+        file = getattr(sys.modules.get(self.definition.world.__module__), "__file__", None)
+        package = package_of(name, self.definition.world)
+        return open_own_engine(self, self._settings, world, package, Path(file) if file else None)
 
     async def export(
         self, runs: Sequence[Sequence[Trajectory]], folder: Path, name: str, progress: Progress

@@ -4,6 +4,7 @@ From then on they take turns. Those that were live are dropped before they do an
 """
 
 import asyncio
+import fcntl
 import itertools
 import threading
 from collections import defaultdict, deque
@@ -50,7 +51,9 @@ class Visit:
 class Turns:
     """The watcher's thread calls `use` and `begin`, and the event loop calls the rest."""
 
-    def __init__(self) -> None:
+    def __init__(self, source: int | None = None) -> None:
+        """Commands that play one world at the same time take turns too, by locking `source`, its open file."""
+        self._source = source
         self.reason = ""
         """Why episodes take turns, if they do."""
         self.copies = True
@@ -66,7 +69,8 @@ class Turns:
             while True:
                 with self.lock:
                     self._dying = [process for process in self._dying if _is_alive(process)]
-                    if not self._dying and not any(self.reason or visit.dropped for visit in self._live):
+                    is_free = not self._dying and not any(self.reason or visit.dropped for visit in self._live)
+                    if is_free and self._try_to_lock(fcntl.LOCK_EX if self.reason else fcntl.LOCK_SH):
                         self._live.add(visit := Visit(next(self._clock)))
                         return visit
                 await asyncio.sleep(_POLL_SECONDS)
@@ -122,12 +126,22 @@ class Turns:
             self._live.discard(visit)
             if visit.pid and (self.reason or visit.dropped):
                 self._dying += _kill(visit.pid, but={other.pid for other in self._live})
+            if not self._live:
+                self._try_to_lock(fcntl.LOCK_UN)
             self._ended.append(visit)
             oldest = min((other.began for other in self._live), default=visit.ended + 1)
             while self._ended and (self._ended[0].ended or 0) < oldest:
                 self._forget(self._ended.popleft())
             if not visit.files.written:
                 self._forget(visit)
+
+    def _try_to_lock(self, how: int) -> bool:
+        try:
+            if self._source is not None:
+                fcntl.flock(self._source, how | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)  # Some file systems have no locks.
+        return True
 
     def _forget(self, visit: Visit) -> None:
         while visit.used:

@@ -1,8 +1,10 @@
 """Tools that connect somewhere or start a program."""
 
+import copy
 import json
 import pickle
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from typer.testing import CliRunner
@@ -44,6 +46,14 @@ def test_the_first_call_outside_survives_the_end_of_the_checkpoint_that_it_was_f
 def test_on_a_shared_system_branches_take_turns_and_the_run_remembers_it(on_service):
     on_service.collect(outside="shared")
     assert on_service.repair() == (12, 0)
+
+
+def test_two_commands_on_one_shared_system_take_turns_with_each_other(on_service, service):
+    other = copy.copy(on_service)
+    other.run = other.folder / "other"
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda project: project.collect(outside="shared"), [on_service, other]))
+    assert service.asked == ["/reset", "/add", "/count"] * 8
 
 
 def test_a_run_remembers_what_check_was_told(on_service):
