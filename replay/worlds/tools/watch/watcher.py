@@ -51,9 +51,12 @@ class Watcher:
             visit.pid, self._visits[pid] = pid, visit
 
     def release(self, visit: Visit) -> None:
+        """Its process stays known until it is gone. Else its last calls would pass for the import's, which is free."""
         with self.turns.lock:
             self.turns.end(visit)
-            self._visits = {pid: other for pid, other in self._visits.items() if other is not visit}
+            self._visits = {
+                pid: other for pid, other in self._visits.items() if not other.ended or Path(f"/proc/{pid}").exists()
+            }
 
     def _reach(self, visit: Visit, what: str) -> bool:
         """Whether the visit may do this outside its process. If not, it has been killed."""
