@@ -46,16 +46,20 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts its b
 SLOWEST = [
     f"tests/{name}"
     for name in (
-        "curator/cli",
-        "replay/worlds/appworld",
         "curator/training",
+        "replay/worlds/appworld",
+        "curator/cli",
         "replay/worlds/swe",
-        "curator/starter",
         "curator/commands",
-        "curator/campaign",
-        "actor_rl/distributed",
-        "actor_rl/vllm",
+        "replay/worlds/tools",
+        "curator/starter",
         "replay/cluster",
+        "actor_rl/distributed",
+        "curator/campaign",
+        "curator/stored",
+        "curator/doctor",
+        "curator/report",
+        "actor_rl/vllm",
     )
 ]
 FEW_TASKS = ("alarms-01_1", "alarms-04_1", "notes-01_1", "notes-04_1", "songs-01_1", "payments-04_1")
