@@ -1,6 +1,7 @@
 """Which server gets a key.
 
-A key belongs to the first host that takes it, and goes to another only if the user names its variable for that one.
+A key belongs to the host that it is known to be for, or else to the first that takes it. It goes to another only if
+the user names its variable for that one.
 A run folder may be a stranger's, so an address or a variable that only a folder names gets none.
 """
 
@@ -75,25 +76,29 @@ class Key:
             return f"only a stored folder names this address. If you trust it, give {url} once on the command line"
         if was_given(*self._slot, self._host):
             return ""
-        if not was_given("variable", variable, _origin_of(url)) and not self._is_home():
+        homes = self._homes()
+        if not was_given("variable", variable, _origin_of(url)) and self._host not in homes:
             if variable in _in_folders and not _is_loopback(url):
                 return f"only a stored folder names that variable. {naming}"
-            if was_given(*self._slot) or _first_hosts.get(self._slot, self._host) != self._host:
+            if homes or was_given(*self._slot) or _first_hosts.get(self._slot, self._host) != self._host:
                 return f"it belongs to another host. {naming}. Or name another variable in that way"
         _first_hosts.setdefault(self._slot, self._host)
         return ""
 
-    def _is_home(self) -> bool:
-        """Whether the key's own form, or the variable that OpenAI's client reads beside it, names this host."""
+    def _homes(self) -> set[str]:
+        """The hosts that the key's own form names, or the variable that OpenAI's client reads beside it.
+
+        A server on this machine competes only with others here, and a provider only with providers.
+        """
         issued = "https://api.openai.com" if self._secret.startswith(("sk-proj-", "sk-svcacct-")) else ""
-        homes = map(_host_of, (issued, os.environ.get("OPENAI_BASE_URL", "")))
-        return self._variable == USUAL_VARIABLE and self._host in homes
+        urls = (issued, os.environ.get("OPENAI_BASE_URL", "")) if self._variable == USUAL_VARIABLE else ()
+        return {_host_of(url) for url in urls if _is_loopback(url) == _is_loopback(self._url)} - {""}
 
 
 def _host_of(url: str) -> str:
     with suppress(ValueError):
         host = urlsplit(url).hostname or ""
-        return "127.0.0.1" if host in ("localhost", "::1") else host
+        return "127.0.0.1" if host in ("localhost", "::1", "0.0.0.0") else host
     return ""
 
 

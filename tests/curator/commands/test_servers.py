@@ -198,6 +198,15 @@ def test_a_key_is_the_actors_even_if_the_curator_is_asked_first(providers, colle
     assert KEY in providers.keys(ONE) and providers.keys(TWO) == {"none"}
 
 
+@pytest.mark.parametrize(("variable", "value"), [("OPENAI_API_KEY", f"sk-proj-{KEY}"), ("OPENAI_BASE_URL", TWO)])
+def test_a_key_with_a_known_host_does_not_go_to_the_first_provider(providers, collect, monkeypatch, variable, value):
+    monkeypatch.setenv(variable, value)
+    collect(ONE)
+    assert providers.keys(ONE) == {"none"}
+    collect(ONE, "--set", "actor.api_key_env=OPENAI_API_KEY", "--episodes", "2")
+    assert any(KEY in key for key in providers.keys(ONE))
+
+
 def test_a_local_server_and_a_mistyped_host_take_no_key_from_a_provider(providers, collect, invoke):
     providers.refuses = lambda request: Raw(404) if "two" in request["path"] else None
     collect(TWO, status=1)
