@@ -114,7 +114,8 @@ async def run_canopy(
 
     async with AsyncExitStack() as stack:
         host = await stack.enter_async_context(model.host()) if actor.vllm else None
-        stack.enter_context(training_folder(out, chosen | facts | {"the list of tasks": tasks}, CHECKPOINT))
+        guided_by = curator.settings if config.guide and curator else None
+        stack.enter_context(training_folder(out, chosen | facts | {"the list of tasks": tasks}, CHECKPOINT, guided_by))
         ledger = Ledger(out, config.engine)
         if not any(out.glob(CHECKPOINT)):
             ledger.clear()

@@ -5,6 +5,7 @@ import torch
 from transformers import AutoTokenizer
 
 from actor_rl.trainer.policy_gradient import Learner, hint_weights
+from benchmarks.rig import serve_chat
 from curator.commands.actor import train_actor
 from curator.curators.plugins import OwnCurator
 from curator.curators.provenance import weights_digest
@@ -52,6 +53,20 @@ async def test_a_resumed_guided_run_equals_an_unbroken_one(job, metrics, stop_at
     assert second["tokens_total"] == first["tokens"] + second["tokens"] == metrics(tmp_path / "a")[-1]["tokens_total"]
     with pytest.raises(BadInput, match=r"guide\.branches was 3"):
         await train_actor(*job("guided", tmp_path / "b", **chosen | {"guide.branches": 2}))
+
+
+async def test_a_training_goes_on_with_its_guide_at_another_address_only_if_that_has_moved(job, tmp_path):
+    def train(url, moved_from=""):
+        guide = {"guide.curator.name": "c", "guide.curator.url": url, "guide.curator.moved_from": moved_from}
+        small = {"train.tasks": "notes-06_1", "train.tasks_per_step": 1, "actor.max_turns": 1}
+        return train_actor(*job("guided", tmp_path, **SMALL | small | guide))
+
+    with serve_chat(lambda request: "No repair.") as first, serve_chat(lambda request: "No repair.") as second:
+        await train(first)
+        with pytest.raises(BadInput, match=f"moved_from={first}"):
+            await train(second)
+        await train(second, moved_from=first)
+        assert len(await train(second)) == 1
 
 
 async def test_a_curator_that_is_down_is_counted_and_not_scored(job, tmp_path):
