@@ -3,7 +3,7 @@
 import asyncio
 
 from hypothesis import Phase, given, settings
-from hypothesis import Phase, strategies as st
+from hypothesis import strategies as st
 
 from curator.starter.program import solution
 from replay.protocols import Action
