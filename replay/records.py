@@ -136,6 +136,11 @@ class Step(Value):
 class Verdict(Value):
     passed: bool
     score: float = Field(ge=0, le=1, description="the fraction of the verifier's tests that passed")
+    reason: str | None = _sparse(None, "why, in the words of a user's check. No model is shown it")
+
+    def agrees_with(self, other: "Verdict") -> bool:
+        """Reasons may differ, as those of a model judge do."""
+        return (self.passed, self.score) == (other.passed, other.score)
 
     def describe(self) -> str:
         """Such as "failed (75% of tests passed)"."""
@@ -184,7 +189,7 @@ class Trajectory(Episode):
         instruction: What the task asked for.
         messages: The opening prompt.
         steps: Each has the actor's `reply`, its `code` or its `calls`, and the world's `output`.
-        verdict: Whether it `passed`, and its `score`. None if it was never judged.
+        verdict: Whether it `passed`, its `score`, and perhaps the check's `reason`. None if it was never judged.
 
     Example:
         ```python
@@ -214,6 +219,10 @@ class Trajectory(Episode):
     @property
     def failed(self) -> bool:
         return self.verdict is not None and not self.verdict.passed
+
+    def without_reason(self) -> "Trajectory":
+        """As a curator may see it. A check's reason may hold the answer."""
+        return self.model_copy(update={"verdict": self.verdict and self.verdict.model_copy(update={"reason": None})})
 
     def _repr_html_(self) -> str:
         lines = [("task", self.instruction), ("verdict", self.verdict.describe() if self.verdict else "not judged")]

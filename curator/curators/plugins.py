@@ -81,7 +81,7 @@ class OwnCurator:
 
     async def propose(self, trajectory: Trajectory, draw: int = 0) -> Proposal:
         """What it gives is held to the same rules as a model's text."""
-        given = await _call(self._propose, trajectory, draw)
+        given = await _call(self._propose, trajectory.without_reason(), draw)
         if isinstance(given, str):
             return parse_proposal(given, len(trajectory.steps))
         if not isinstance(given, Proposal | Repair):

@@ -14,7 +14,7 @@ from replay.store.run import Run
 def episode_digest(task_id: str, episode: Episode, prefix: Sequence[Step] = ()) -> str:
     """Of what the actor wrote, and its verdict. Outputs and the ids of calls may differ between repeats."""
     written = [[step.reply, step.code] for step in (*prefix, *episode.steps)]
-    return digest([task_id, written, episode.verdict and episode.verdict.model_dump()])[:12]
+    return digest([task_id, written, episode.verdict and episode.verdict.model_dump(exclude={"reason"})])[:12]
 
 
 def pair_digests(trajectory: Trajectory, pairs: Iterable[tuple[Branch, Branch]]) -> list[tuple[str, str]]:

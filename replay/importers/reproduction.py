@@ -147,7 +147,7 @@ def _compare(check: Check, trajectory: Trajectory, rerun: _Rerun, *, exact: bool
         break
     recorded = origin.verdict if origin else trajectory.verdict
     # Many logs hold a reward of 0 or 1 and no score.
-    if not reason and recorded and (recorded.passed != verdict.passed if origin else recorded != verdict):
+    if not reason and recorded and (recorded.passed != verdict.passed if origin else not recorded.agrees_with(verdict)):
         flags = "".join(f", for it reaches for the {flag.replace('_', ' ')}" for flag in rerun.judgement.flags)
         reason = f"it {recorded.describe()} on record and {verdict.describe()} now{flags}"
     step_id = next(iter(drift), None) if step_id is None else step_id

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from typing import Any
 
 from replay.errors import BadInput, Fault
@@ -77,7 +78,9 @@ async def _play(world: World, calls: Sequence[Call]) -> tuple[list[Outcome], Jud
             outcomes.append(await world.execute(Action(calls=[call])))
             if outcomes[-1].ending:
                 break
-        return outcomes, await world.judge()
+        judged = await world.judge()
+        # A reason may be worded anew each time.
+        return outcomes, replace(judged, verdict=judged.verdict.model_copy(update={"reason": None}))
     finally:
         await world.close()
 

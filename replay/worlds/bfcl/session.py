@@ -67,8 +67,8 @@ class BfclSession(Session):
         more_tools = [{"role": "user", "content": DEFAULT_USER_PROMPT_FOR_ADDITIONAL_FUNCTION_FC}]
         return {"ending": None, "followup": self._entry["question"][len(self._turns)] or more_tools}
 
-    def check(self) -> float:
-        """The share of the turns that come before the first wrong one, or before the first that was not reached."""
+    def check(self) -> Message:
+        """The score is the share of the turns before the first that is wrong or was not reached."""
         truth, right = self._entry["ground_truth"], 0
 
         def expected() -> Iterator[list[str]]:
@@ -80,4 +80,4 @@ class BfclSession(Session):
         self._checks += 1
         played: list[Any] = [[calls] if calls else [] for calls in self._turns]
         multi_turn_checker(played, expected(), self._entry, category_of(self._entry["id"]), f"check{self._checks}")
-        return right / len(truth)
+        return {"passed": right == len(truth), "score": right / len(truth)}

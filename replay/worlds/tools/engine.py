@@ -55,7 +55,7 @@ class ToolEngine(ProcessEngine):
         """A benchmark's check is trusted: if it raises, but runs on the untouched task, the actor has failed."""
         answer = await world.ask({"op": "check"})
         if "value" in answer:
-            return Verdict(passed=answer["value"] == 1, score=answer["value"])
+            return Verdict.model_validate(answer["value"])
         untouched = await self.open(world.task.id)
         try:
             answer = await untouched.ask({"op": "check"})

@@ -112,7 +112,7 @@ class OwnEngine(ToolEngine):
         if "value" not in answer:
             cause = answer.get("raised", "it ends its process, or cannot be stopped at engine.step_timeout")
             raise CheckFault(f"the check of task {world.task.id} gave no verdict: {cause}")
-        return Verdict(passed=answer["value"] == 1, score=answer["value"])
+        return Verdict.model_validate(answer["value"])
 
     def footprint(self, process: Process) -> Footprint:
         visit = self._visits[process]

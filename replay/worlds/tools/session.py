@@ -5,7 +5,6 @@ import copy
 import inspect
 import io
 import json
-import math
 import os
 import socket
 import sys
@@ -24,6 +23,7 @@ from replay.worlds.tools.watch.searches import hide_searches
 from replay.worlds.tools.watch.system_calls import report_to
 from replay.worlds.tools.worker import Arguments, Refused, Session, require_object
 from replay.worlds.tools.world_class import unpack_live
+from replay.worlds.verdicts import verdict_of
 
 
 def prepare(world: Message) -> "_Opener":
@@ -88,14 +88,8 @@ class OwnSession(Session):
             return {"ending": None if called else "completed"}
         return {"ending": None, "followup": [{"role": "user", "content": self._later.pop(0)}]}
 
-    def check(self) -> float:
-        given = self._finished(self.instance.check(self._last_text))
-        score = float(given) if hasattr(given, "__float__") else None
-        if score is not None and math.isclose(score, 1):  # Such as 0.7 + 0.2 + 0.1.
-            return 1.0
-        if score is not None and 0 <= score <= 1:
-            return score
-        raise TypeError(f"check must return true, false or a number from 0 to 1, not {given!r}")
+    def check(self) -> Message:
+        return verdict_of(self._finished(self.instance.check(self._last_text))).model_dump()
 
     def can_fork(self) -> bool:
         """A fork would share open files with its parent, and lack its threads."""

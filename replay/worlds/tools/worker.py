@@ -43,8 +43,8 @@ class Session(ABC):
         """The step's `ending`, and the user's `followup` if the actor has ended its turn."""
 
     @abstractmethod
-    def check(self) -> float:
-        """The score, from 0 to 1. The task is passed at 1."""
+    def check(self) -> Message:
+        """The fields of a `Verdict`."""
 
     def can_fork(self) -> bool:
         return True

@@ -5,6 +5,7 @@ import pytest
 import curator
 from replay.branching.scheduling import CheckTally
 from replay.errors import CheckFault
+from replay.worlds.verdicts import verdict_of
 
 
 @pytest.mark.parametrize(
@@ -52,3 +53,56 @@ def test_training_stops_past_five_percent(raised, played, planned, stops):
             tally.require_few(planned)
     else:
         assert tally.require_few(planned) is None
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (0.7 + 0.2 + 0.1, (True, 1, None)),
+        ({"passed": True}, (True, 1, None)),
+        ({"passed": 0, "reason": " no refund\n"}, (False, 0, "no refund")),
+        ({"score": 0.5, "reason": ["a", "b"]}, (False, 0.5, "['a', 'b']")),
+        ({"passed": True, "score": 0.8, "reason": "", "steps": 3}, (True, 0.8, None)),
+        ({"passed": False, "score": 1, "reason": "x" * 5000}, (False, 1, "x" * 2000 + " [cut]")),
+    ],
+)
+def test_each_way_to_give_a_verdict(given, expected):
+    verdict = verdict_of(given)
+    assert (verdict.passed, verdict.score, verdict.reason) == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ("yes", "a verdict must be"),
+        ({"pass": True}, "has neither"),
+        ({"passed": "false"}, "`passed` must be true or false"),
+        ({"passed": 0.5}, "`passed` must be true or false"),
+        ({"passed": True, "score": 80}, "`score` must be a number from 0 to 1, not 80"),
+        ({"score": float("nan")}, "`score` must be"),
+    ],
+)
+def test_what_is_no_verdict_is_refused(given, cause):
+    with pytest.raises(ValueError, match=cause):
+        verdict_of(given)
+
+
+def test_a_reason_is_stored_and_may_vary_and_no_curator_sees_it(project):
+    check = "return {'passed': self.count == 2, 'reason': f'it counted {self.count}, says judge {os.getpid()}'}"
+    project.write("import os", check=check, tasks=1)
+    (played,) = project.collect()
+    assert played.verdict.reason.startswith("it counted 1, says judge")
+    seen = []
+
+    class Spy:
+        def propose(self, trajectory, draw):
+            seen.append(trajectory.model_dump_json())
+            return curator.Repair(step_id=1, repair_hint="Once more.")
+
+    with project.open() as run:
+        assert [check.status for check in run.check()] == ["reproduces"]
+        run.repair(Spy())
+        (row,) = run.rows()
+    assert seen and not any("judge" in text for text in seen)
+    assert all(pair.hint.reason.startswith("it counted 2") for pair in row.pairs)
+    assert len(set(row.digests)) == 1
