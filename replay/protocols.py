@@ -41,6 +41,8 @@ class Reply:
     written: str | None = None
     """The model's own text, if `calls` were read from it. `text` is then what stood around them."""
     echo: Mapping[str, JsonValue] = field(default_factory=dict)
+    cached_tokens: int = 0
+    """How many of `prompt_tokens` a server took from its cache."""
 
 
 @dataclass(frozen=True)

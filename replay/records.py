@@ -123,6 +123,7 @@ class Step(Value):
     output: str
     tokens: int = Field(default=0, description="how many tokens the reply took from the episode's budget")
     prompt_tokens: int = 0
+    cached_tokens: int = _sparse(0, "how many of the prompt's tokens the server took from its cache")
     wrote: bool = Field(default=False, description="whether it changed the world, other than by completing the task")
     added: list[Message] | None = Field(default=None, description="what an imported step added to its conversation")
     saw: list[Message] | None = Field(default=None, description="its request, if its agent had rewritten the history")
@@ -274,12 +275,14 @@ class Usage(Value):
     requests: int = 0
     prompt_tokens: int = 0
     tokens: int = 0
+    cached_tokens: int = _sparse(0, "those of `prompt_tokens` that a server took from its cache")
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             requests=self.requests + other.requests,
             prompt_tokens=self.prompt_tokens + other.prompt_tokens,
             tokens=self.tokens + other.tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
         )
 
     @property
@@ -321,6 +324,7 @@ class Proposal(Value):
     step_probabilities: list[float] | None = Field(default=None, description="a selector's softmax over the steps")
     tokens: int = 0
     prompt_tokens: int = 0
+    cached_tokens: int = _sparse(0, "how many of the prompt's tokens the server took from its cache")
     abstained: bool = _sparse(False, "the curator declined, which is no invalid repair")
     confidence: float | None = _sparse(None, "from 0 to 1, if `abstain_below` is set")
 

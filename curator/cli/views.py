@@ -105,9 +105,13 @@ def print_estimate(estimate: Estimate, unit: str, as_json: bool) -> None:
         print_json(estimate_json(estimate))
         return
     say(f"Dry run: {estimate.pieces} {unit}. Nothing was asked or written.", "bold")
-    table = new_table("estimate", *figure_columns("requests", "tokens read", "tokens written"))
+    columns = {"requests": "requests", "prompt_tokens": "tokens read"}
+    if estimate.total.cached_tokens:
+        columns["cached_tokens"] = "of them cached"
+    columns["tokens"] = "tokens written"
+    table = new_table("estimate", *figure_columns(*columns.values()))
     for role, used in (*estimate.usage.items(), ("in all", estimate.total)):
-        table.add_row(role, *(f"{number:,}" for number in (used.requests, used.prompt_tokens, used.tokens)))
+        table.add_row(role, *(f"{getattr(used, name):,}" for name in columns))
     out.print(table)
     say(f"{estimate.basis}\nIf every turn is used, it takes {estimate.most_requests:,} requests.", "dim")
     say("--token-budget N sets a limit.", "dim")

@@ -106,6 +106,7 @@ def _server(role: str, serving: Serving, models: Sequence[ModelSettings], config
     command += ["--dtype", first.dtype] if first.dtype != "auto" else []
     command += ["--max-model-len", str(context)] if (context := max(m.context_tokens for m in models)) else []
     command += ["--generation-config", "vllm", "--tensor-parallel-size", str(serving.tensor_parallel)]
+    command += ["--enable-prompt-tokens-details"]  # Without it, vLLM does not count cached tokens.
     if (copies := len(serving.gpus) // serving.tensor_parallel) > 1:
         # With more API processes, vLLM refuses to load adapters.
         command += ["--data-parallel-size", str(copies), "--api-server-count", "1"]

@@ -90,7 +90,11 @@ class HintWriter:
         seed, steps = derive_seed(trajectory.id, *([draw] if draw else [])), trajectory.steps
         for messages in self._form.inputs(task_text(trajectory), steps, step_id) if steps else ():
             if reply := await self._model.reply(Request(messages, seed, self._max_tokens)):
-                used = {"tokens": reply.tokens, "prompt_tokens": reply.prompt_tokens}
+                used = {
+                    "tokens": reply.tokens,
+                    "prompt_tokens": reply.prompt_tokens,
+                    "cached_tokens": reply.cached_tokens,
+                }
                 proposal = self._form.parse(reply.text, len(steps), step_id).model_copy(update=used)
                 return self._weigh(proposal, reply), reply
         return UNREADABLE, None

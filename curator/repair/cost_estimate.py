@@ -1,6 +1,7 @@
 """Estimates the requests and tokens that a command would use, for `--dry-run`. No model is asked."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -47,22 +48,34 @@ def _mean(usages: Sequence[Usage], times: float = 1) -> Usage:
     return _scaled(sum(usages, Usage()), times / len(usages))
 
 
-def _from_each_step(trajectory: Trajectory, actor: ActorSettings) -> list[Usage]:
-    """For each checkpoint, the usage from there to the end. Missing token counts are guessed from the text's length."""
+def _from_each_step(trajectory: Trajectory, actor: ActorSettings, *, caches: bool = False) -> list[Usage]:
+    """For each checkpoint, the usage from there to the end. Missing token counts are guessed from the text's length.
+
+    A server that `caches`, and did not play this trajectory, is taken to keep each request for the next.
+    """
     has_prompt = trajectory.origin is None or trajectory.origin.has_prompt
     context = (
         guess_tokens(trajectory.messages)
         if has_prompt
         else round(Prompt(actor.prompt).path.stat().st_size / CHARS_PER_TOKEN)
     )
-    turns = []
+    turns: list[Usage] = []
+    guesses_cache = caches and not any(step.cached_tokens for step in trajectory.steps)
     for step in trajectory.steps:
         context = step.prompt_tokens or (guess_tokens(step.saw) if step.saw else context)
-        turns.append(
-            Usage(requests=1, prompt_tokens=context, tokens=step.tokens or round(len(step.reply) / CHARS_PER_TOKEN))
-        )
+        written = step.tokens or round(len(step.reply) / CHARS_PER_TOKEN)
+        cached = min(turns[-1].prompt_tokens, context) if guesses_cache and turns else step.cached_tokens
+        turns.append(Usage(requests=1, prompt_tokens=context, tokens=written, cached_tokens=cached))
         context += guess_tokens(exchange(step, actor))
     return list(itertools.accumulate(reversed(turns)))[::-1] or [Usage()]
+
+
+def _of_branches(costs: Sequence[Usage], step_id: int, branches: int, cached: int) -> Usage:
+    """So many branches from one step, of which `cached` find their first prompt in the server's cache."""
+    later = costs[step_id + 1] if step_id + 1 < len(costs) else Usage()
+    first_prompt = costs[step_id].prompt_tokens - later.prompt_tokens
+    found = branches * later.cached_tokens + cached * first_prompt
+    return _scaled(costs[step_id], branches).model_copy(update={"cached_tokens": found})
 
 
 def estimate_collection(
@@ -161,15 +174,20 @@ class RepairEstimator:
         self.estimate.pieces += bool(missing or actor)
         if actor is None:
             return
-        costs = _from_each_step(trajectory, actor)
+        # Only a server that has reported cached tokens is counted on for them.
+        caches = bool(self.run.header.usage.get("actor", Usage()).cached_tokens and (actor.url or actor.vllm))
+        costs = _from_each_step(trajectory, actor, caches=caches)
         if self.candidates == 1 and stored[0]:
-            for step_id in self._unplayed(trajectory, stored[0].proposal.repair):
-                self.estimate.add("actor", costs[step_id], actor.max_turns - step_id)
+            for step_id, branches in Counter(self._unplayed(trajectory, stored[0].proposal.repair)).items():
+                usage = _of_branches(costs, step_id, branches, branches - 1 if caches else 0)
+                self.estimate.add("actor", usage, branches * (actor.max_turns - step_id))
             return
         # Candidates at one step share their BASE, and a search ends early if few help, so this errs on the high side.
         second = finalists(self.candidates) * (finalists(self.candidates) > 1) * (len(screening_seeds(self.seeds)) - 1)
         branches = 2 * (len(self.seeds) + (self.candidates + second) * (self.candidates > 1))
-        self.estimate.add("actor", _mean(costs, branches), branches * actor.max_turns)
+        cached = branches - self.candidates if caches else 0
+        usages = [_of_branches(costs, step_id, branches, cached) for step_id in range(len(costs))]
+        self.estimate.add("actor", _mean(usages), branches * actor.max_turns)
 
     def _unplayed(self, trajectory: Trajectory, repair: Repair | None) -> list[int]:
         entry = self.run.header.actors.get(trajectory.actor)

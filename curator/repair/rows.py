@@ -58,7 +58,7 @@ def failed_ids(run: Run, actor: str) -> list[str]:
 async def ask(curator: Curator, trajectory: Trajectory, draw: int, meter: Meter) -> Proposal:
     async with meter.admit("curator"):
         proposal = await (curator.propose(trajectory, draw) if draw else curator.propose(trajectory))
-        meter.charge("curator", proposal.prompt_tokens, proposal.tokens)
+        meter.charge("curator", proposal.prompt_tokens, proposal.tokens, proposal.cached_tokens)
     return proposal
 
 

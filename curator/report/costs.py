@@ -1,12 +1,12 @@
 """What a run cost, and what went wrong in it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from curator.repair.rows import draw_name
 from replay.branching.replayer import branch_keys
-from replay.records import Episode
+from replay.records import Episode, Proposal, Step
 from replay.store.run import Run
 
 _ACTOR_ENDINGS = {
@@ -25,6 +25,7 @@ class Cost:
     requests: int = 0
     prompt_tokens: int = 0
     tokens: int = 0
+    cached_tokens: int = 0
 
 
 @dataclass
@@ -35,16 +36,16 @@ class RunCosts:
     incidents: Counter[str] = field(default_factory=Counter)
     """Episodes that were judged, by what the actor did."""
 
-    def charge(self, kind: str, requests: int, prompt_tokens: int, tokens: int) -> None:
+    def charge(self, kind: str, requests: Sequence[Step | Proposal]) -> None:
         cost = self.costs.setdefault(kind, Cost())
         cost.pieces += 1
-        cost.requests += requests
-        cost.prompt_tokens += prompt_tokens
-        cost.tokens += tokens
+        cost.requests += len(requests)
+        cost.prompt_tokens += sum(request.prompt_tokens for request in requests)
+        cost.tokens += sum(request.tokens for request in requests)
+        cost.cached_tokens += sum(request.cached_tokens for request in requests)
 
     def add(self, kind: str, episode: Episode) -> None:
-        steps = episode.steps
-        self.charge(kind, len(steps), sum(step.prompt_tokens for step in steps), sum(step.tokens for step in steps))
+        self.charge(kind, episode.steps)
         self.faults.update([episode.fault] if episode.fault else [])
         self.incidents.update(incidents(episode))
 
@@ -60,7 +61,7 @@ def count_costs(run: Run) -> RunCosts:
         costs.add("trajectories, imported" if trajectory.origin else "trajectories", trajectory)
     for stored in run.proposals:
         if not stored.control:
-            costs.charge("proposals", 1, stored.proposal.prompt_tokens, stored.proposal.tokens)
+            costs.charge("proposals", [stored.proposal])
     for branch in run.branches:
         costs.add("BASE branches" if branch.hint is None else "HINT branches", branch)
     costs.faults.update(row.reason for row in run.rows if row.status == "quarantined" and row.reason and not row.pairs)

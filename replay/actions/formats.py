@@ -103,7 +103,7 @@ def with_outcome(step: Step, outcome: Outcome) -> Step:
 
 
 def _usage(reply: Reply) -> dict[str, Any]:
-    return {"tokens": reply.tokens, "prompt_tokens": reply.prompt_tokens}
+    return {"tokens": reply.tokens, "prompt_tokens": reply.prompt_tokens, "cached_tokens": reply.cached_tokens}
 
 
 @cache

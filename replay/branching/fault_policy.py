@@ -9,6 +9,7 @@ from typing import Any
 from replay.actions.conversation import opening
 from replay.branching.lessons import read_lessons, with_lessons
 from replay.branching.scheduling import CheckTally, CircuitBreaker
+from replay.endpoints.prefix_cache import OneFirst
 from replay.endpoints.token_budget import Meter, Metered
 from replay.episode import Start, play
 from replay.errors import CheckFault, Fatal, Fault, TaskFault
@@ -28,8 +29,10 @@ OnReply = Callable[[int, Reply], None]
 class Checkpoint:
     """A paused world, opened when the first episode needs it."""
 
-    def __init__(self, engine: Engine, task_id: str, prefix: Sequence[Step]) -> None:
+    def __init__(self, engine: Engine, task_id: str, prefix: Sequence[Step], actor: Actor) -> None:
         self._engine, self._task_id, self._prefix = engine, task_id, prefix
+        self.actor = actor
+        """Plays the episodes that begin here."""
         self._opened: World | Fault | None = None
         self._opening = asyncio.Lock()
         self.playing: defaultdict[tuple[int, str | None], asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -108,7 +111,7 @@ class EpisodeRunner:
                 steps.clear()
                 try:
                     world = await checkpoint.take()
-                    episode = await play(world, self._actor, self._settings.actor, start, on_step)
+                    episode = await play(world, checkpoint.actor, self._settings.actor, start, on_step)
                     self.checks.add(None)
                     return episode
                 except CheckFault as fault:
@@ -153,7 +156,9 @@ class EpisodeRunner:
     async def checkpoint(self, owner: str, task_id: str, prefix: Sequence[Step]) -> AsyncIterator[Checkpoint]:
         """Whoever holds the same `owner` and prefix at the same time shares one paused world."""
         key = owner, len(prefix)
-        checkpoint = self._checkpoints.setdefault(key, Checkpoint(self._engine, task_id, prefix))
+        # A sampler, in this process or on vLLM, shares a prefix within a batch too, so waiting would only idle it.
+        actor = OneFirst(self._actor) if self._settings.actor.url else self._actor
+        checkpoint = self._checkpoints.setdefault(key, Checkpoint(self._engine, task_id, prefix, actor))
         checkpoint.users += 1
         try:
             yield checkpoint

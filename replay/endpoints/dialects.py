@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from replay.actions.tool_calls import read_arguments
@@ -49,6 +51,11 @@ _OWN_ENDS = (*_AT_LIMIT, *_DISCARDED, "content_filter", "refusal", "tool_calls")
 _INTERRUPTED = re.compile(r"error|abort|cancel|interrupt|insufficient|overload|time.?out|fail")
 _ABOUT_ROLES = re.compile(r"\broles?\b|alternate|after (a )?(tool|function)", re.IGNORECASE)
 _GARBLED_CALL = re.compile(r"tool.use.failed|pars(e|ing) (the )?(tool|input)", re.IGNORECASE)
+_CACHED = (
+    *("usage.prompt_tokens_details.cached_tokens", "usage.input_tokens_details.cached_tokens", "usage.cached_tokens"),
+    *("usage.prompt_cache_hit_tokens", "usage.cache_read_input_tokens", "usage.num_cached_tokens", "timings.cache_n"),
+)
+"""Where OpenAI's two APIs, Kimi, DeepSeek, Anthropic, Mistral and llama.cpp count what they took from their cache."""
 _QUOTED_REQUEST = ("input", "body", "flagged_input")
 
 
@@ -208,7 +215,18 @@ def read_completion(completion: Any, *, with_tools: bool = False, counts: bool =
     # An agent that calls tools may end its turn without a word.
     if not (acted or end.startswith(_OWN_ENDS) or (with_tools and end == "stop")):
         raise Unusable("the reply was empty")
-    return Reply(text, written, read, calls=calls, echo=echo)
+    cached = cached_tokens(completion)
+    # Some servers count only the rest of the prompt.
+    return Reply(text, written, read if cached <= read else read + cached, calls=calls, echo=echo, cached_tokens=cached)
+
+
+def cached_tokens(completion: Any) -> int:
+    """How many of the prompt's tokens the server took from its cache, or 0 if it does not say."""
+    counts = [0]
+    for path in _CACHED:
+        with suppress(LookupError, TypeError, ValueError, OverflowError):
+            counts.append(int(reduce(getitem, path.split("."), completion)))
+    return max(counts)
 
 
 def reached_limit(completion: Any) -> bool:

@@ -29,7 +29,9 @@ def guess_written(reply: Reply) -> int:
 
 def describe_usage(usage: Mapping[str, Usage]) -> str:
     parts = [
-        f"{role}: {used.requests:,} requests, {used.prompt_tokens:,} tokens read, {used.tokens:,} written"
+        f"{role}: {used.requests:,} requests, {used.prompt_tokens:,} tokens read"
+        + (f" ({used.cached_tokens:,} of them cached)" if used.cached_tokens else "")
+        + f", {used.tokens:,} written"
         for role, used in usage.items()
     ]
     return "; ".join(parts) or "no requests"
@@ -55,9 +57,10 @@ class Meter:
     def written(self) -> int:
         return sum(used.tokens for used in self.usage.values())
 
-    def charge(self, role: str, prompt_tokens: int, tokens: int) -> None:
+    def charge(self, role: str, prompt_tokens: int, tokens: int, cached_tokens: int = 0) -> None:
+        used = Usage(requests=1, prompt_tokens=prompt_tokens, tokens=tokens, cached_tokens=cached_tokens)
         for usage in (self.usage, self._unsaved):
-            usage[role] = usage.get(role, Usage()) + Usage(requests=1, prompt_tokens=prompt_tokens, tokens=tokens)
+            usage[role] = usage.get(role, Usage()) + used
 
     def add_to(self, earlier: Mapping[str, Usage]) -> dict[str, Usage]:
         """`earlier`, plus what was charged since the last call."""
@@ -104,5 +107,6 @@ class Metered:
         self._meter.require_tokens()
         reply = await self._actor.reply(request)
         if reply:
-            self._meter.charge("actor", reply.prompt_tokens or guess_tokens(request.messages), reply.tokens)
+            read = reply.prompt_tokens or guess_tokens(request.messages)
+            self._meter.charge("actor", read, reply.tokens, reply.cached_tokens)
         return reply

@@ -172,3 +172,26 @@ async def test_all_branches_of_a_repair_share_one_run_of_the_prefix(replayer_for
     del engine.executed[:]
     await replayer.score(trajectory, FIX)
     assert sorted(engine.executed) == sorted([*SOLUTION[:4], *[SOLUTION[4], WRONG] * 3])
+
+
+@pytest.mark.parametrize(("url", "at_first"), [("", 6), ("http://127.0.0.1/v1", 1)])
+async def test_only_a_chat_server_gets_one_branch_ahead_of_the_rest(replayer_for, actor, url, at_first):
+    replayer = replayer_for(actor, actor={"url": url})
+    trajectory = await failure(replayer)
+    asked, answer, go_on = [], actor.reply, asyncio.Event()
+
+    async def held(request):
+        asked.append(request)
+        await go_on.wait()
+        if request is asked[0]:
+            raise Fault("The first is lost.")
+        return await answer(request)
+
+    actor.reply = held
+    scoring = asyncio.ensure_future(replayer.score(trajectory, FIX))
+    for _ in range(1000):  # The world is in memory, so nothing waits for anything but the event loop.
+        await asyncio.sleep(0)
+    assert len(asked) == at_first
+    go_on.set()
+    replay = await scoring
+    assert sum(branch.verdict is not None for branch in (*replay.hints, *replay.bases)) == 5
