@@ -6,7 +6,7 @@ import site
 import sys
 import sysconfig
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import get_args
 
 from replay.worlds.footprint import Aspect, Input, stamp, state_of
@@ -38,7 +38,7 @@ class FileUse:
     inputs: dict[tuple[str, Aspect], Input | None] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
     made: set[str] = field(default_factory=set)
-    """The folders that it created."""
+    """The folders that it created, and the files that it created under a new name."""
     writable: dict[str, object] = field(default_factory=dict)
     """The stamps of files that it opened to read or write, as SQLite does, and has not been seen to change."""
     changed: set[str] = field(default_factory=set)
@@ -55,7 +55,10 @@ class FileUse:
         return any((path, aspect) in read for read in (self.inputs, self.new) for aspect in get_args(Aspect))
 
     def owns(self, path: str) -> bool:
-        return path in self.written or any(path.startswith(f"{folder}/") for folder in list(self.made))
+        return path in self.written or self.has_made(path)
+
+    def has_made(self, path: str) -> bool:
+        return bool(self.made) and not self.made.isdisjoint((path, *map(str, PurePath(path).parents)))
 
 
 class Inputs:

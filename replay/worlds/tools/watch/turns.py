@@ -49,7 +49,7 @@ class Visit:
 
 
 class Turns:
-    """The watcher's thread calls `use` and `begin`, and the event loop calls the rest."""
+    """The watcher's thread calls `may_share`, `use` and `begin`, and the event loop calls the rest."""
 
     def __init__(self, source: int | None = None) -> None:
         """Commands that play one world at the same time take turns too, by locking `source`, its open file."""
@@ -81,6 +81,18 @@ class Turns:
                 return None
             self._live.add(visit := Visit(original.began, copied=True, files=original.files.copy()))
             return visit
+
+    def may_share(self, visit: Visit, reason: str) -> bool:
+        """Before it changes what another command may be using. If one has a live episode, the visit is killed."""
+        with self.lock:
+            if visit.ended or visit.reached or (self.reason and not visit.dropped):
+                return True  # It has its turn.
+            is_alone = self._try_to_lock(fcntl.LOCK_EX)
+            self._try_to_lock(fcntl.LOCK_SH)
+            if not is_alone:
+                self.begin(reason)
+                self.end(visit)
+            return is_alone
 
     def use(self, visit: Visit, path: str, how: Use) -> bool:
         """Whether it may. If not, it has been killed."""

@@ -61,10 +61,11 @@ class Watcher:
     def _reach(self, visit: Visit, what: str) -> bool:
         """Whether the visit may do this outside its process. If not, it has been killed."""
         with self.turns.lock:
-            if not visit.dropped:
+            takes_turns = visit.may_reach and not self._separate
+            if not visit.dropped and (not takes_turns or self.turns.may_share(visit, f"it {what}")):
                 visit.reached = visit.reached or what
                 if visit.may_reach:
-                    if not self._separate:
+                    if takes_turns:
                         self.turns.begin(f"it {what}", first=visit)
                     return True
             visit.dropped = True
@@ -164,6 +165,8 @@ class Watcher:
             return self._read(visit, path, "presence", relative)
         if flags & os.O_DIRECTORY:
             return bool(flags & os.O_ACCMODE) or self._read(visit, path, "names", relative)  # Else, a nameless file.
+        if flags & os.O_EXCL and not os.path.lexists(path):
+            visit.files.made.add(path)
         if request.kind == "change" or flags & (os.O_TRUNC | os.O_EXCL):
             return self._write(visit, path, "write")
         if flags & os.O_WRONLY:
@@ -186,6 +189,9 @@ class Watcher:
 
     def _write(self, visit: Visit, path: str, how: Use | None) -> bool:
         folder = str(Path(path).parent)
+        is_common = how == "write" and visit is not self.importing and not visit.files.has_made(path)
+        if is_common and not self.turns.may_share(visit, f"its episodes all use {path}"):
+            return False
         if not visit.files.owns(path) and visit.files.has_read(path):
             self.state_files.add(path)
         visit.files.written |= {path, folder}

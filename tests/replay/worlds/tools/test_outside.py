@@ -48,11 +48,12 @@ def test_on_a_shared_system_branches_take_turns_and_the_run_remembers_it(on_serv
     assert on_service.repair() == (12, 0)
 
 
-def test_two_commands_on_one_shared_system_take_turns_with_each_other(on_service, service):
+@pytest.mark.parametrize("outside", ["shared", None])
+def test_two_commands_on_one_system_take_turns_with_each_other(on_service, service, outside):
     other = copy.copy(on_service)
     other.run = other.folder / "other"
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda project: project.collect(outside="shared"), [on_service, other]))
+        list(pool.map(lambda project: project.collect(**({"outside": outside} if outside else {})), [on_service, other]))
     assert service.asked == ["/reset", "/add", "/count"] * 8
 
 
