@@ -26,6 +26,7 @@ _MARKS_PER_REPLY = 8
 _SLACK = 8
 _FILLER = " and so on" * 20
 _HELLO = [Message(role="user", content="Hello.")]
+_HELLO_AGAIN = [*_HELLO, Message(role="assistant", content="Hello."), *_HELLO]
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class CutWatch:
         """The count at which it was last found to cut."""
         self._counts: bool | None = None
         """Whether its count depends on the whole prompt. Some give a fixed number, or only what was not cached."""
+        self._counts_earlier: bool | None = None
+        """Whether it counts more than the last message."""
         self._testing = asyncio.Lock()
 
     async def was_cut(self, messages: Sequence[Message], now: Reading, before: object, again: Counter) -> bool:
@@ -84,6 +87,9 @@ class CutWatch:
         too_few = grown < now.least - last.least - 1
         stuck = now.tokens in (last.tokens, self._ceiling) or _is_usual_context(now.tokens)
         stuck |= now.tokens == peak.tokens and abs(now.likely - peak.likely) > _SLACK
+        if too_few and now.tokens < min(_SMALLEST_CONTEXT, last.tokens) and await self._counts_history():
+            # Dropping whole messages may leave very little. So may a cache, but not once the opening has changed.
+            return await again(_longer(messages)) == now.tokens
         if not (too_few or stuck or grown < now.likely - last.likely - _SLACK) or not await self._believed(now.tokens):
             return False
         if too_few:
@@ -98,8 +104,19 @@ class CutWatch:
         return True
 
     async def _believed(self, tokens: int) -> bool:
-        if tokens < _SMALLEST_CONTEXT and not self._lowest < self._peak.tokens < 2 * tokens:
+        if tokens < _SMALLEST_CONTEXT:
+            return self._lowest < self._peak.tokens < 2 * tokens and await self._counts_history()
+        return await self._counts_text()
+
+    async def _counts_history(self) -> bool:
+        if not await self._counts_text():
             return False
+        async with self._testing:
+            if self._counts_earlier is None:
+                self._counts_earlier = 0 < await self._count(_HELLO) < await self._count(_HELLO_AGAIN)
+        return self._counts_earlier
+
+    async def _counts_text(self) -> bool:
         async with self._testing:
             if self._counts is None:
                 short, long = await self._count(_HELLO), await self._count(_longer(_HELLO))

@@ -99,6 +99,17 @@ async def test_a_conversation_that_the_server_cut_is_a_fault(count, turns, optio
         await converse(lambda request: answer(prompt_tokens=count(request)), turns, **options)
 
 
+async def test_a_cut_that_leaves_very_little_is_a_fault():
+    def count(request):
+        kept = list(request["messages"])
+        while len(kept) > 1 and len(prompt(kept)) > 860:
+            del kept[:2]
+        return len(prompt(kept)) // 4
+
+    with pytest.raises(Fault, match="cut the conversation"):
+        await converse(lambda request: answer(prompt_tokens=count(request)), 2, page=PAGE[:100])
+
+
 def caching(field):
     """It leaves what it has cached out of `prompt_tokens`, and gives that as `field`."""
     seen = [""]
@@ -118,6 +129,7 @@ HONEST = {
     "no usage": lambda: lambda _: {},
     "a fixed count": lambda: lambda _: {"prompt_tokens": 2048},
     "by messages": lambda: lambda request: {"prompt_tokens": 200 + len(request["messages"])},
+    "the last message": lambda: lambda request: {"prompt_tokens": len(request["messages"][-1]["content"].split())},
     "cached tokens apart": lambda: caching(lambda cached: {"cache_read_input_tokens": cached}),
     "cached tokens in the details": lambda: caching(lambda n: {"prompt_tokens_details": {"cached_tokens": n}}),
     "a silent cache": lambda: caching(lambda _: {}),
