@@ -53,7 +53,9 @@ def test_two_commands_on_one_system_take_turns_with_each_other(on_service, servi
     other = copy.copy(on_service)
     other.run = other.folder / "other"
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda project: project.collect(**({"outside": outside} if outside else {})), [on_service, other]))
+        list(
+            pool.map(lambda project: project.collect(**({"outside": outside} if outside else {})), [on_service, other])
+        )
     assert service.asked == ["/reset", "/add", "/count"] * 8
 
 
