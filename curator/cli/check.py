@@ -68,7 +68,7 @@ def _print_checks(checks: list[Check], counts: Counter[str], advice: str) -> Non
             f"{result.trajectory_id} {result.status}: {result.reason or steps}",
             "yellow" if result.reason else "",
         )
-        if result.step_id is not None:
+        if result.recorded is not None:
             say(f"    step {result.step_id}, recorded: {result.recorded!r}", "dim")
             say(f"    step {result.step_id}, now:      {result.now!r}", "dim")
     say(f"Of {len(checks)} trajectories, " + _TALLY.format(*(counts[status] for status in _STATUSES)), "bold")

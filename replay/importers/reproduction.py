@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from os.path import commonprefix
 
 from replay.actions.code import extract_code
-from replay.actions.formats import action_of, with_outcome
+from replay.actions.formats import with_outcome
 from replay.branching.replayer import wrong_world
 from replay.branching.scheduling import for_each
 from replay.errors import Fault
@@ -18,7 +18,8 @@ from replay.records import Check, Step, Trajectory
 from replay.settings.loader import validate
 from replay.settings.schema import ActorSettings
 from replay.store.run import Run
-from replay.worlds.prefix import divergence, same_output
+from replay.worlds.fresh_values import FreshValues
+from replay.worlds.prefix import divergence, run_again, same_output
 from replay.worlds.shell import ShellEngine, changed_status, for_actor
 
 _RANKS = ("reproduces", "drifts", "diverges")
@@ -30,6 +31,8 @@ class _Rerun:
     steps: Sequence[Step]
     outcomes: Sequence[Outcome]
     judgement: Judgement
+    renewed: list[int]
+    """The steps whose results had fresh ids or times. `outcomes` has the recorded ones in their place."""
 
     @property
     def ended(self) -> bool:
@@ -90,7 +93,7 @@ async def check_one(
         if reason := wrong_world(trajectory, task):
             raise Fault(reason)
         for steps in _readings(trajectory, other_rules and not trajectory.calls_tools):
-            rerun = await _rerun(engine, task.id, steps)
+            rerun = await _rerun(engine, task, steps)
             tried.append(
                 (_compare(blank, trajectory, rerun, exact=task.exact, shell=isinstance(engine, ShellEngine)), rerun)
             )
@@ -114,14 +117,18 @@ def _readings(trajectory: Trajectory, other_rules: bool) -> Iterator[list[Step]]
         yield [step.model_copy(update={"code": code}) for step, code in zip(trajectory.steps, codes, strict=True)]
 
 
-async def _rerun(engine: Engine, task_id: str, steps: Sequence[Step]) -> _Rerun:
-    world, outcomes = await engine.open(task_id), []
+async def _rerun(engine: Engine, task: Task, steps: Sequence[Step]) -> _Rerun:
+    world, fresh = await engine.open(task.id), FreshValues() if task.exact else None
+    outcomes, renewed = [], []
     try:
-        for step in steps:
-            outcomes.append(await world.execute(action_of(step)))
-            if outcomes[-1].ending not in (None, "completed"):
+        for step_id, step in enumerate(steps):
+            outcome, is_renewed = await run_again(world.execute, step, fresh)
+            outcomes.append(outcome)
+            if is_renewed:
+                renewed.append(step_id)
+            if outcome.ending not in (None, "completed"):
                 break
-        return _Rerun(steps, outcomes, await world.judge())
+        return _Rerun(steps, outcomes, await world.judge(), renewed)
     finally:
         await world.close()
 
@@ -139,7 +146,7 @@ def _compare(check: Check, trajectory: Trajectory, rerun: _Rerun, *, exact: bool
             continue
         elif how := divergence(step, outcome, exact=exact) or (shell and changed_status(step, outcome)):
             step_id, reason = index, f"step {index} {how}"
-        elif same_output(step, outcome):
+        elif same_output(step, outcome) and index not in rerun.renewed:
             continue
         else:
             drift.append(index)
@@ -152,6 +159,7 @@ def _compare(check: Check, trajectory: Trajectory, rerun: _Rerun, *, exact: bool
         reason = f"it {recorded.describe()} on record and {verdict.describe()} now{flags}"
     step_id = next(iter(drift), None) if step_id is None else step_id
     shown = {} if step_id is None else _excerpts(trajectory.steps[step_id], rerun.outcomes[step_id])
+    shown = {} if shown.get("recorded") == shown.get("now") else shown
     status = "diverges" if reason else "drifts" if drift else "reproduces"
     fields = {"status": status, "step_id": step_id, "reason": reason, "drift": drift, "verdict": verdict}
     return check.model_copy(update=fields | shown)

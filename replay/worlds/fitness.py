@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from replay.errors import BadInput, Fault
 from replay.protocols import Action, Engine, Judgement, Outcome, Task, TaskSet, Unrepeatable, World
 from replay.records import Call
+from replay.worlds.fresh_values import FreshValues
 from replay.worlds.splits import uses_of_tasks
 from replay.worlds.tools.engine import ToolEngine
 from replay.worlds.tools.tasks import OwnTasks
@@ -45,12 +46,13 @@ async def _probe(engine: Engine, later: ToolEngine, task: Task, untouched: Judge
     # Twice over, so that tools which read come after those which write.
     calls = [_example_call(tool["function"], task) for tool in task.tools] * 2
     (first, judged), (second, judged_again) = [await _play(await own.open(task.id), calls) for own in (engine, later)]
-    causes = "It may use the clock or random numbers, or keep state in a file or server that __init__ does not reset."
+    fresh = FreshValues()
+    causes = "It may use random numbers, or keep state in a file or server that __init__ does not reset."
     problems = [
         f"{call.name} does not reproduce: from the same state it gave {one.results[0].text[:80]!r}, and then "
         f"{other.results[0].text[:80]!r}. {causes}"
         for call, one, other in zip(calls, first, second, strict=False)
-        if one.results and other.results and one.results != other.results
+        if one.results and other.results and fresh.match(asdict(one.results[0]), asdict(other.results[0]))
     ][:1]
     if first[-1].ending:
         return [*problems, f"{calls[len(first) - 1].name} ends the episode: {first[-1].output}"]
@@ -59,7 +61,7 @@ async def _probe(engine: Engine, later: ToolEngine, task: Task, untouched: Judge
     world = await later.open(task.id)
     try:
         branches = [await _play(await world.fork(), calls) for _ in range(0 if problems else 2)]
-        if any(branch != (first, judged) for branch in branches):
+        if any(verdict != judged or _differ(first, outcomes) for outcomes, verdict in branches):
             problems.append(
                 "state leaks between branches: two copies of one checkpoint differ after the same calls. "
                 "Set engine.fork = false, so that each branch gets a new instance."
@@ -68,6 +70,11 @@ async def _probe(engine: Engine, later: ToolEngine, task: Task, untouched: Judge
     finally:
         await world.close()
     return [*problems, *found.get("value", ())]
+
+
+def _differ(first: list[Outcome], second: list[Outcome]) -> bool:
+    """In more than fresh ids and times."""
+    return FreshValues().match([*map(asdict, first)], [*map(asdict, second)]) is not None
 
 
 async def _play(world: World, calls: Sequence[Call]) -> tuple[list[Outcome], Judgement]:

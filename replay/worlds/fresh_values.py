@@ -24,12 +24,13 @@ _DATE = (
     rf"(?:,? {_WEEKDAY}| \({_WEEKDAY}\))?"
 )
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d{3,9})?)?(?: ?[AaPp][Mm])?(?:Z|[+-]\d\d:?\d\d)?"
-_STAMP = r"20\d{6}[T_-]\d{6}Z?|(?:1[6-9]|20)\d{8}(?:\.\d+|(?:\d{3}){0,3})"  # 20240131_235959, or since 1970.
+# Such as 20240131_235959, or the seconds or their thousandths since 1970.
+_STAMP = r"20\d{6}[T_-]\d{6}Z?|(?:1[6-9]|20)\d{8}(?:\.\d+|(?:\d{3}){0,3})"
 _TIME = rf"{_DATE}(?:(?:T|,? | at ){_CLOCK}(?: [A-Z]{{3,4}})?(?: \d{{4}})?)?|{_CLOCK}|{_STAMP}"
 _UUID = r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}"
 _ID = r"tmp[a-z0-9_]{8}|(?:0x)?[0-9A-Fa-f]{8,}|[0-9A-Za-z]{14,}"
-# A value may follow an escaped line break, as in JSON text.
-_START = r"(?:(?<=\\[nrt])|(?<![0-9A-Za-z])(?!(?<=\\)[nrt]))"
+# A value may follow an escaped line break, as in JSON text. The digits after a decimal point are none.
+_START = r"(?:(?<=\\[nrt])|(?<![0-9A-Za-z])(?!(?<=\d\.)\d|(?<=\\)[nrt]))"
 _VALUE = rf"{_START}(?:{_UUID}|{_TIME}|{_ID})(?![0-9A-Za-z])"
 _TEMPORARY = "|".join(map(re.escape, [tempfile.gettempdir(), "/tmp", "/var/tmp", "/var/folders", "/dev/shm"]))
 _VALUES = re.compile(f"({_VALUE})")

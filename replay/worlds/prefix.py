@@ -5,15 +5,20 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from replay.actions.formats import action_of, with_outcome
 from replay.errors import TaskFault
 from replay.protocols import Action, Outcome, Result
 from replay.records import Call, Ending, Step
+from replay.worlds.fresh_values import FreshValues
+
+Execute = Callable[[Action], Awaitable[Outcome]]
 
 BROKEN_OFF = ("deadline", "memory", "crash")
 """The endings after which a world is of no more use, and its episode has failed."""
 _TELLS_OF_ERROR = re.compile("error|exception|fail", re.IGNORECASE)
+_CUT_VALUE = re.compile(r"[\w:.+/-]{0,64}\n\[cut: \d+ characters in all]\Z")
 
 
 class Diverged(TaskFault):
@@ -26,20 +31,56 @@ class Diverged(TaskFault):
 
 
 async def replay_steps(
-    execute: Callable[[Action], Awaitable[Outcome]], steps: Sequence[Step], *, exact: bool = False, first: int = 0
+    execute: Execute, steps: Sequence[Step], *, fresh: FreshValues | None = None, first: int = 0
 ) -> list[int]:
     """Returns the steps whose output differed harmlessly. Raises `Diverged` at one that differs in more.
-    The world has already run the steps before `first`."""
+
+    With `fresh`, calls must give the same results, but for the fresh values that it learns.
+    The world has already run the steps before `first`.
+    """
     drift = []
     for step_id, step in enumerate(steps[first:], first):
-        outcome = await execute(action_of(step))
+        outcome, renewed = await run_again(execute, step, fresh)
         if outcome.ending in BROKEN_OFF and not (step.failed and outcome.output == step.output):
             raise Diverged(step_id, f"now ends the episode ({outcome.ending})", outcome.ending)
-        if how := divergence(step, outcome, exact=exact):
+        if how := divergence(step, outcome, exact=fresh is not None):
             raise Diverged(step_id, how)
-        if not same_output(step, outcome):
+        if renewed or not same_output(step, outcome):
             drift.append(step_id)
     return drift
+
+
+async def run_again(execute: Execute, step: Step, fresh: FreshValues | None) -> tuple[Outcome, bool]:
+    """The outcome in the record's own ids and times, and whether any of those came out new."""
+    if fresh is None or step.calls is None:
+        return await execute(action_of(step)), False
+    for call in step.calls:  # What the actor wrote before any result held it is not fresh.
+        fresh.match(call.arguments, fresh.renew(call.arguments))
+    outcome = await execute(_renewed(action_of(step), fresh))
+    results, renewed = list(outcome.results), False
+    for number, (call, result) in enumerate(zip(step.calls, outcome.results, strict=False)):
+        if call.result is not None and _matches(call.result, result.text, fresh) and not _same_result(call, result):
+            results[number], renewed = replace(result, text=call.result), True
+        elif not _same_result(call, result):
+            results[number] = replace(result, text=fresh.restore(result.text))
+    return replace(outcome, results=results), renewed
+
+
+async def run_on(execute: Execute, action: Action, fresh: FreshValues) -> Outcome:
+    """A new step. The actor has read the record's ids and times, and the world knows only its own."""
+    outcome = await execute(_renewed(action, fresh))
+    return replace(outcome, results=[replace(one, text=fresh.restore(one.text)) for one in outcome.results])
+
+
+def _renewed(action: Action, fresh: FreshValues) -> Action:
+    calls = [call.model_copy(update={"arguments": fresh.renew(call.arguments)}) for call in action.calls]
+    return replace(action, calls=calls, answer=fresh.renew(action.answer))
+
+
+def _matches(recorded: str, now: str, fresh: FreshValues) -> bool:
+    """A long result may have been cut in the middle of a fresh value."""
+    whole = [_CUT_VALUE.sub("", text) if text.endswith(" in all]") else text for text in (recorded, now)]
+    return not (fresh.match(*whole) and fresh.match(_value(recorded), _value(now)))
 
 
 def as_step(action: Action, outcome: Outcome) -> Step:

@@ -16,8 +16,8 @@ def verdict_of(given: Any) -> Verdict:
     """
     if not isinstance(given, Mapping):
         if (score := _score(given)) is None:
-            kinds = "true, false, a number from 0 to 1, or a dict with `passed` or `score`"
-            raise ValueError(f"a verdict must be {kinds}, not {given!r:.200}")
+            kinds = "true, false or a number from 0 to 1, or a dict with `passed` or `score`"
+            raise ValueError(f"check must return {kinds}, not {given!r:.200}")
         return Verdict(passed=score == 1, score=score)
     passed, score = given.get("passed"), given.get("score")
     if passed is None and score is None:

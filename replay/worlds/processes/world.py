@@ -12,7 +12,8 @@ from replay.protocols import Action, Judgement, Outcome, Result, Task, Unrepeata
 from replay.records import FAILED, FAILURE, Ending, Record, Step, Verdict
 from replay.records import Message as ChatMessage
 from replay.settings.engines import EngineSettings
-from replay.worlds.prefix import Diverged, as_step, replay_steps
+from replay.worlds.fresh_values import FreshValues
+from replay.worlds.prefix import Diverged, as_step, replay_steps, run_on
 from replay.worlds.processes.fork_server import ATTEMPTS
 from replay.worlds.processes.process import Lost, Message, Overdue, Process
 
@@ -60,6 +61,8 @@ class ProcessWorld:
         self._process: Process | None = None
         self._building, self._asking = asyncio.Lock(), asyncio.Lock()
         self._flags: set[str] = set()
+        self._fresh = FreshValues()
+        """From the ids and times in `_steps` to those in the process."""
         self._forfeited = False
         self._forkable: bool | None = None
         self._paused, self._decided = bool(prefix), asyncio.Event()
@@ -89,7 +92,7 @@ class ProcessWorld:
         ending: Ending = "crash"
         self._forkable, self._paused = None, False
         for _ in range(ATTEMPTS):
-            outcome = await self._run(await self.live(), action)
+            outcome = await run_on(partial(self._run, await self.live()), action, self._fresh)
             if outcome.ending not in _WHY_IT_ENDED:
                 self._steps.append(as_step(action, outcome))
                 return outcome
@@ -110,6 +113,7 @@ class ProcessWorld:
                 if not (parent := self._process):
                     break
                 child._flags, child.drift = set(self._flags), list(self.drift)
+                child._fresh = self._fresh.copy()
                 try:
                     child._process = await self._host.copy(parent, self._deadline) if self._forkable else None
                 except Lost:
@@ -189,11 +193,13 @@ class ProcessWorld:
         for attempt in range(1, ATTEMPTS + 1):
             if attempt == 1 and earlier and (process := await earlier._hand_over()):
                 first, drift, self._flags = earlier._prefix_length, list(earlier.drift), set(earlier._flags)
+                self._fresh = earlier._fresh.copy()
             else:
                 first, drift, process = 0, [], await self._host.start(self.task.id)
+                self._fresh = FreshValues()
             try:
-                run = partial(self._run, process)
-                drift += await replay_steps(run, self._steps, exact=self.task.exact, first=first)
+                fresh = self._fresh if self.task.exact else None
+                drift += await replay_steps(partial(self._run, process), self._steps, fresh=fresh, first=first)
             except BaseException as error:
                 process.close()
                 if not isinstance(error, Diverged):

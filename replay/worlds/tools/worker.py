@@ -157,7 +157,7 @@ def _fault_in(error: BaseException) -> Fault | None:
 
 def _cause(error: BaseException) -> str:
     """With the line of the world's code that raised it, or that called the library which did."""
-    ours = str(Path(__file__).parent)
+    ours = str(Path(__file__).parents[1])
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
     frames = [frame for frame in frames if "/lib/python" not in frame.filename] or frames
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""

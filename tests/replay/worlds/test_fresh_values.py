@@ -48,6 +48,7 @@ def test_a_fresh_value_is_mapped_both_ways(old, new):
     [
         ("order 7", "order 8"),
         ("balance 12345678", "balance 87654321"),
+        ("0.1772356447250123", "0.1872356501123456"),
         ("ORD-0000000a", "ORD-0000000b"),
         ("getCustomerOrder1", "getCustomerOrder2"),
         ("administration", "recommendation"),

@@ -24,7 +24,7 @@ def test_a_sound_world_is_fit(world, name):
         ("Unseeded", "roll does not reproduce"),
         ("InTwoSplits", "has tasks in both train and dev"),
         ("Lenient", "the check passes on the untouched task to_2"),
-        ("BrokenCheck", "a verdict must be true, false, a number"),
+        ("BrokenCheck", "check must return true, false or a number"),
         ("BrokenInit", "KeyError: 'target'"),
         ("Untyped", "gives no type for `value`"),
         ("NoSchema", "NoSchema.attach has no schema"),

@@ -74,7 +74,7 @@ def test_each_way_to_give_a_verdict(given, expected):
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ("yes", "a verdict must be"),
+        ("yes", "check must return"),
         ({"pass": True}, "has neither"),
         ({"passed": "false"}, "`passed` must be true or false"),
         ({"passed": 0.5}, "`passed` must be true or false"),

@@ -174,7 +174,7 @@ class Random(Counter):
     def add(self, amount: int) -> str:
         """Add to the count."""
         self.count += amount
-        return str(uuid.uuid4())
+        return f"{uuid.uuid4().int % 10**9} in stock"
 
 
 class Lenient(Counter):
