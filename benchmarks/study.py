@@ -10,7 +10,8 @@ from typing import Any
 
 from actor_rl.goal_completion import Passes
 from curator.commands.actor import examine_actor
-from curator.evaluation.actors import compare_passes, passes_of
+from curator.evaluation.actors import passes_of
+from curator.evaluation.comparison import compare_passes
 from curator.plan.choices import Choices
 from curator.plan.configs import plan_exam
 from curator.plan.resolver import plan_play
@@ -50,8 +51,8 @@ class Study:
         def brief(own: dict[str, Any]) -> dict[str, Any]:
             return {"a": own["a"]["tgc"], "b": own["b"]["tgc"], **own["difference"]}
 
-        pooled = ({task: [p for own in side for p in own[task]] for task in side[0]} for side in (first, second))
-        figures = compare_passes(*pooled, self.tasks)
+        old, new = ({task: [p for own in side for p in own[task]] for task in side[0]} for side in (first, second))
+        figures = compare_passes(old, new, self.tasks.scenario, {task: self.tasks.difficulty(task) for task in old})
         return brief(figures) | {"by_difficulty": {tier: brief(own) for tier, own in figures["by_difficulty"].items()}}
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 __all__ = [
     *("Workbench", "import_logs", "load_curator", "open_run", "render_curator_input", "summarise", "utility"),
     *("Call", "StoredRun", "read_run", "tool"),
-    *("compare_actors", "distil_actor", "learn_lessons", "make_dataset", "train_actor"),
+    *("compare", "compare_actors", "distil_actor", "learn_lessons", "make_dataset", "train_actor"),
     *("Actor", "Curator", "Message", "Proposal", "Repair", "Reply", "Request", "Row", "Trajectory"),
     *("BadInput", "Fatal", "Fault"),
 ]

@@ -1,6 +1,6 @@
 """The Python API: the names in `curator.__all__`."""
 
-from curator.api.analysis import StoredRun, read_run, summarise, utility
+from curator.api.analysis import StoredRun, compare, read_run, summarise, utility
 from curator.api.learning import compare_actors, distil_actor, learn_lessons, make_dataset, train_actor
 from curator.api.workbench import Workbench, import_logs, load_curator, open_run
 from curator.curators.from_settings import render_curator_input
@@ -26,6 +26,7 @@ __all__ = [
     "StoredRun",
     "Trajectory",
     "Workbench",
+    "compare",
     "compare_actors",
     "distil_actor",
     "import_logs",

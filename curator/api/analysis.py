@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
+from curator.commands.compare import compare_runs
 from curator.evaluation import summary
 from curator.evaluation.metrics import row_utility
 from curator.repair.repeats import rows_of
@@ -41,6 +42,22 @@ def read_run(folder: Place) -> "StoredRun":
     """
     with ExitStack() as stack:
         return StoredRun(stack.enter_context(store.read_run(expand(Path(folder)))), stack.pop_all())
+
+
+def compare(old: Place, new: Place) -> dict[str, Any]:
+    """Pair two runs by task, and give the figures that `curator compare --json` prints.
+
+    Args:
+        old: A run of the earlier version.
+        new: A run of the changed one.
+
+    Example:
+        ```python
+        result = curator.compare("runs/old", "runs/new")
+        assert result["gate"]["passed"], (result["gate"]["reasons"], result["regressed"])
+        ```
+    """
+    return compare_runs(expand(Path(old)), expand(Path(new)))
 
 
 def summarise(rows: Iterable[Row | Mapping[str, Any]]) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from actor_rl.trainer.metrics_log import Metrics
-from curator.cli.actor_views import print_comparison, print_plan, print_scores
+from curator.cli.actor_views import print_plan, print_scores
+from curator.cli.compare import print_comparison
 from curator.cli.launch import ShowLaunch, as_rank_zero, print_launches
 from curator.cli.options import (
     TASK_FLAGS,
@@ -132,10 +133,10 @@ def distil(
 @play_flags(but=["actor", "allow_test_hints"])
 def compare(
     flags: PlayFlags,
-    first: Annotated[str, Argument(metavar="A", help="An actor: a hub id, a folder, or a model of --actor-url.")],
-    second: Annotated[str | None, Argument(metavar="B", help="Another. Only B gets --lessons. Default: A.")] = None,
+    first: Annotated[str, Argument(metavar="OLD", help="An actor: a hub id, a folder, or a model of --actor-url.")],
+    second: Annotated[str | None, Argument(metavar="NEW", help="Another, which gets --lessons. Default: OLD.")] = None,
     second_url: Annotated[
-        str | None, Option("--b-url", metavar="URL", help="The server of B, if it is not A's. Empty for none.")
+        str | None, Option("--b-url", metavar="URL", help="The server of NEW, if not OLD's. Empty for none.")
     ] = None,
     tasks: Annotated[str | None, Option(metavar="SPLIT|ID,ID…", help="Default: dev, or all if there is none.")] = None,
     episodes: Annotated[int, Option(metavar="K", help="Episodes per task.")] = 4,
@@ -148,7 +149,7 @@ def compare(
     token_budget: Budget = None,
     as_json: Json = False,
 ) -> None:
-    """Play two actors, or one without and with lessons, on the same tasks and seeds, and show what changed."""
+    """Collect with two actors, or with one without and with lessons, on the same seeds, and compare the runs."""
     chosen = flags.choices(config, seed=seed, token_budget=token_budget, **{"actor.lessons": None})
     sides = [
         plan_side(chosen, tasks or "", first),

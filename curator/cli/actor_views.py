@@ -1,14 +1,9 @@
 """An actor's plan and scores, as the terminal shows them."""
 
-import shlex
-
 from actor_rl.coverage import LARGEST_GROUP
 from actor_rl.goal_completion import SCORES
 from curator.cli.terminal import figure_columns, new_table, out, say
 from curator.evaluation.actors import Figures
-
-_LISTED_TASKS = 20
-_VERDICTS = {"b": "B is better.", "a": "B is worse.", None: "These tasks do not show that either is better."}
 
 
 def print_plan(plan: Figures) -> None:
@@ -51,43 +46,10 @@ def print_scores(figures: Figures) -> None:
             say(f"The larger budget changes TGC by {_percent(gain['tgc'], gain['interval'])} points.")
         for command in own.get("export", ()):
             say(command)
-    _print_trained_on("It", figures)
-    if figures["note"]:
-        say(f"\n{figures['note']}", "dim")
-
-
-def print_comparison(figures: Figures) -> None:
-    for side in "ab":
-        own = figures[side]
-        place = f" at {own['url']}" if figures["a"]["url"] != figures["b"]["url"] and own["url"] else ""
-        lessons = f", with the lessons in {own['lessons']}" if own["lessons"] else ""
-        say(f"{side.upper()}: {own['actor']}{place}{lessons}")
-    say(f"\nTasks passed on {figures['split']}, in percent over {figures['k']} episode(s), with 95% intervals", "bold")
-    table = new_table("difficulty", *figure_columns("tasks", "A", "B", "B minus A"))
-    tiers = figures["by_difficulty"] if len(figures["by_difficulty"]) > 1 else {}
-    for tier, own in (*tiers.items(), ("all", figures)):
-        scores = (_percent(own[side]["tgc"], None) for side in "ab")
-        table.add_row(
-            tier, str(own["a"]["tasks"]), *scores, _percent(own["difference"]["tgc"], own["difference"]["interval"])
-        )
-    out.print(table)
-    say(f"A had {_doubts(figures['a'])}. B had {_doubts(figures['b'])}.")
-    say(_VERDICTS[figures["better"]])
-    for side in "ab":
-        _print_trained_on(side.upper(), figures[side])
-    for title, sign in (("more", 1), ("less", -1)):
-        moved = [own for own in figures["changed"][::sign] if sign * (own["b"] - own["a"]) > 0]
-        listed = ", ".join("{task_id} ({a} to {b})".format(**own) for own in moved[:_LISTED_TASKS])
-        if moved:
-            say(f"B passes {len(moved)} task(s) {title} often: {listed}" + ", …" * (len(moved) > _LISTED_TASKS))
-    say("Read the episodes with: " + " and ".join(f"curator show {shlex.quote(figures[side]['run'])}" for side in "ab"))
-    if figures["note"]:
-        say(f"\n{figures['note']}", "dim")
-
-
-def _print_trained_on(who: str, figures: Figures) -> None:
     if seen := figures["trained_on"]:
-        say(f"{who} was trained on {len(seen)} of these scenarios, so its score says nothing of new tasks.", "yellow")
+        say(f"It was trained on {len(seen)} of these scenarios, so its score says nothing of new tasks.", "yellow")
+    if figures["note"]:
+        say(f"\n{figures['note']}", "dim")
 
 
 def _doubts(figures: Figures) -> str:

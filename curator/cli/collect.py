@@ -30,7 +30,7 @@ def collect(
         str,
         Option(
             metavar="SPLIT|ID,ID…",
-            help="Splits, task ids or files that list them. With --world swe, a file or hub id of tasks.",
+            help="Splits, task ids, files of ids, or failed:RUN. With --world swe, a file or hub id of tasks.",
         ),
     ],
     out: Annotated[Path, Option(metavar="RUN", help="The run folder. Running again continues it.")],

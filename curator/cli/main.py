@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 from curator.cli import (
     check,
     collect,
+    compare,
     config,
     demo,
     doctor,
@@ -67,6 +68,7 @@ app.command("import")(import_logs.import_logs)
 for command in (
     reuse.dataset,
     reuse.lessons,
+    compare.compare,
     init.init,
     check.check,
     export.export,

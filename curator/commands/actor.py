@@ -7,18 +7,12 @@ from pathlib import Path
 
 from actor_rl.trainer.metrics_log import Metrics
 from curator.commands.collect import play_tasks
+from curator.commands.compare import NAMES, compare_runs
 from curator.commands.export import export_runs
 from curator.curators.chat_models import Model
 from curator.curators.from_settings import CuratorModel
 from curator.curators.plugins import OwnCurator, is_nameless
-from curator.evaluation.actors import (
-    Figures,
-    compare_passes,
-    completion_scores,
-    passes_of,
-    plan_training,
-    tgc_difference,
-)
+from curator.evaluation.actors import Figures, completion_scores, passes_of, plan_training, tgc_difference
 from curator.plan.resolver import Plan, RunSettings, curator_in
 from curator.repair.earlier import new_folder, numbered
 from curator.repair.repeats import count_repeats
@@ -106,7 +100,7 @@ async def examine_actor(
             log.warning("Nothing is exported while episodes are quarantined: they would be scored as failures.")
     if "enlarged" in played:
         figures["enlarged"]["gain"] = tgc_difference(
-            passes_of(played["enlarged"]), passes_of(played["training"]), setup.tasks
+            passes_of(played["enlarged"]), passes_of(played["training"]), setup.tasks.scenario
         )
     about = {"format": 1, "actor": setup.name, "split": exam.tasks, "k": exam.episodes}
     about["trained_on"] = setup.trained_on(task_ids)
@@ -128,28 +122,30 @@ async def compare_actors(
     if first.facts == second.facts and _address(first) == _address(second) and not other_objects:
         raise BadInput("these two actors are the same. Name another one, or give the second some --lessons.")
     selection = tasks or next((name for name in ("dev", "all") if name in first.tasks.splits()), "dev")
-    task_ids, described, played = first.tasks.select(selection), [], []
+    task_ids = first.tasks.select(selection)
     if not out:
         out = new_folder(COMPARISONS)
         log.info("The episodes go to %s. To continue this comparison later, give that as --out.", out)
     reserve(out)
+    folders, played = [], []
     async with session.engine(first):
         for side, setup in zip(sides, setups, strict=True):
-            actor = setup.settings.actor
-            folder = folder_for(setup, out / "eval" / digest([setup.facts, setup.settings.seed])[:8], side.own)
-            about = {"actor": setup.name, "lessons": actor.lessons or None, "trained_on": setup.trained_on(task_ids)}
-            played.append(await _collect(side, session, folder, task_ids, episodes))
-            described.append(
-                about | {"url": actor.url or None, "repeats": count_repeats(played[-1]), "run": str(folder)}
-            )
-    if not any(a.verdict and b.verdict for a, b in zip(*played, strict=True)):
-        fault = next(t.fault for side in played for t in side if not t.verdict)
+            folders.append(folder_for(setup, out / "eval" / digest([setup.facts, setup.settings.seed])[:8], side.own))
+            played.append(await _collect(side, session, folders[-1], task_ids, episodes))
+    ids = [[trajectory.id for trajectory in side] for side in played]
+    figures = compare_runs(folders[0], folders[1], ids, {task: first.tasks.difficulty(task) for task in task_ids})
+    if figures["difference"] is None:
+        fault = figures["a"]["fault"] or figures["b"]["fault"]
         raise Fatal(f"no task was judged for both actors, so they cannot be compared. The first fault: {fault}")
-    figures = compare_passes(passes_of(played[0]), passes_of(played[1]), first.tasks)
-    figures |= {key: own | figures[key] for key, own in zip("ab", described, strict=True)}
-    note = STARTER_NOTE if first.is_starter else None
-    result = {"format": 1, "split": selection, "k": episodes, **figures, "note": note}
-    return result | _reused(session), [*played[0], *played[1]]
+    for key, setup in zip("ab", setups, strict=True):
+        actor, seen = setup.settings.actor, setup.trained_on(task_ids)
+        about = {"actor": setup.name, "url": actor.url or None, "lessons": actor.lessons or None, "trained_on": seen}
+        figures[key] |= about
+        if seen:
+            text = f"was trained on {len(seen)} of these scenarios, so its score says nothing of new tasks."
+            figures["notes"].append(f"{NAMES[key]} {text}")
+    figures |= {"split": selection, "k": episodes, "note": STARTER_NOTE if first.is_starter else None}
+    return figures | _reused(session), [*played[0], *played[1]]
 
 
 def training_tiers(setup: ActorSetup, config: ActorConfig) -> dict[str, int]:

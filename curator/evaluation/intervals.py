@@ -77,6 +77,14 @@ def mean_interval(values: Sequence[tuple[str, float]], metric: Metric) -> Interv
     return Estimate(sums[:, None, None], draw_scenarios(len(scenarios))).interval(0, metric)
 
 
+def chance_of(gains: Sequence[int]) -> float:
+    """The exact one-sided p of a sign-flip test, given each scenario's wins less its losses."""
+    chances = np.ones(1)  # Of each total of the gains that are positive, if a coin gives each its sign.
+    for size in (abs(gain) for gain in gains if gain):
+        chances = np.convolve(chances, [0.5, *[0] * (size - 1), 0.5])
+    return float(chances[sum(gain for gain in gains if gain > 0) :].sum())
+
+
 def _around(value: float, reach: float, scenarios: float, lowest: float, highest: float) -> Interval:
     """Scenarios that all show the same effect give no variance, which is no certainty.
 

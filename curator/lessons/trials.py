@@ -9,9 +9,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
-import numpy as np
-
-from curator.evaluation.intervals import Interval, mean_interval
+from curator.evaluation.intervals import Interval, chance_of, mean_interval
 from curator.evaluation.metrics import Metric
 from curator.lessons.candidates import Candidate
 from replay.branching.lessons import Lesson, advice_for
@@ -57,14 +55,6 @@ class Outcome(Value):
     """On the choosing scenarios, against no lesson."""
     added: Gain | None = None
     """On the confirming scenarios, on top of the lessons that were kept before it."""
-
-
-def chance_of(gains: Sequence[int]) -> float:
-    """The exact one-sided p of a sign-flip test, given each scenario's wins less its losses."""
-    chances = np.ones(1)  # Of each total of the gains that are positive, if a coin gives each its sign.
-    for size in map(abs, gains):
-        chances = (np.pad(chances, (0, size)) + np.pad(chances, (size, 0))) / 2
-    return float(chances[sum(gain for gain in gains if gain > 0) :].sum())
 
 
 def reach(lesson: Lesson, openings: Sequence[Trajectory]) -> int:

@@ -27,6 +27,8 @@ from replay.store.run import Run
 
 BranchKey = tuple[int, int, str | None]
 """Which branch of a trajectory: its step, its seed, and its hint if it has one."""
+UNFINISHED = "unfinished"
+"""The subject of the note that a run has while a collection is under way, or has been stopped."""
 
 
 def branch_keys(repair: Repair, seeds: Sequence[int], control: Control | None) -> list[tuple[BranchKey, BranchKey]]:
@@ -141,7 +143,10 @@ class Replayer:
             self.run.count("trajectories", item[1], reused=bool(stored and stored.verdict))
             advance(1)
 
+        if any(self.run.trajectories.get(name) is None for _, name in wanted):
+            self.run.note(UNFINISHED, "A collection has not been played to its end, so some tasks may be missing.")
         await for_each(wanted, collect_one, self.settings.concurrency)
+        self.run.note(UNFINISHED, None)
         return [trajectory_id for _, trajectory_id in wanted]
 
     async def score(

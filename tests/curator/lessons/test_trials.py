@@ -3,8 +3,9 @@ import itertools
 import pytest
 
 from benchmarks.placebos import USEFUL, USELESS, kept_lessons
+from curator.evaluation.intervals import chance_of
 from curator.lessons.scenarios import divide
-from curator.lessons.trials import CONFIRMING, chance_of
+from curator.lessons.trials import CONFIRMING
 from replay.errors import BadInput
 
 NAMES = [f"s{number}" for number in range(16)]
