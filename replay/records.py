@@ -19,6 +19,8 @@ Tool = dict[str, JsonValue]
 """A tool's schema, in OpenAI's shape: {"type": "function", "function": {"name", "description", "parameters"}}."""
 FAILURE = "Execution failed."
 """How a world that runs code begins the output of a failed step."""
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+"""The two names under which servers give and take reasoning as plain text."""
 _NAMES = {"id", "task_id", "trajectory_id", "scenario", "actor", "system", "identity"}
 M = TypeVar("M", bound=BaseModel)
 
@@ -89,6 +91,11 @@ class Message(Value):
     tool_call_id: str | None = _sparse(None, "the call that a tool message answers")
     written: str | None = _sparse(None, "the model's own text, if the calls were read from it")
     echo: dict[str, JsonValue] = _sparse({}, "fields that the provider wants back unchanged, such as signed reasoning")
+
+    @property
+    def reasoning(self) -> str:
+        """The thinking that goes back in a field of its own, as plain text."""
+        return next((text for name in REASONING_FIELDS if isinstance(text := self.echo.get(name), str) and text), "")
 
 
 class Call(Value):

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from curator.curators.chat_models import Model
@@ -200,7 +201,14 @@ async def examine_model(chosen: Choices, settings: ModelSettings, role: str, tas
     without = f", without {', '.join(sorted(refused))}" if refused else ""
     yield Finding(role, "ok", f"{settings.name} answers at {settings.url}{without}")
     if role == "actor":
-        yield _seeds(first, again, other, "seed" in refused)
+        if first != again and "seed" not in refused and await _repeats_without_cache(model.settings):
+            remedy = (
+                "Replay stays fair. To repeat it exactly, give --set actor.extra_body.cache_prompt=false, which has "
+                "every prompt read anew."
+            )
+            yield Finding("seeds", "ok", "The server follows seeds, but its prompt cache changes some replies", remedy)
+        else:
+            yield _seeds(first, again, other, "seed" in refused)
     for finding in tools:
         yield finding
 
@@ -210,6 +218,16 @@ async def _ask(chat: Actor, seed: int) -> str:
     if reply is None:
         raise Fatal("the server says that one short message does not fit its context")
     return reply.text
+
+
+async def _repeats_without_cache(settings: ModelSettings) -> bool:
+    """llama.cpp rounds differently when it takes a prompt from its cache."""
+    uncached = settings.model_copy(update={"extra_body": settings.extra_body | {"cache_prompt": False}})
+    with suppress(*TROUBLE):  # Other servers may refuse the field.
+        async with Model(uncached, "actor").open() as chat:
+            first, again, other = [await _ask(chat, seed) for seed in (1, 1, 2)]
+        return first == again != other
+    return False
 
 
 def _seeds(first: str, again: str, other: str, refused: bool) -> Finding:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from curator.doctor.findings import TROUBLE, Finding
 from replay.actions.conversation import exchange, with_hint
-from replay.actions.text_calls import OPENING_TAG
+from replay.actions.malformed import holds_call
 from replay.actions.tool_calls import tool_step, with_ids
 from replay.endpoints.dialects import HintRefused
 from replay.protocols import Actor, Request
@@ -33,9 +33,11 @@ async def examine_tools(chat: Actor, settings: ActorSettings) -> AsyncIterator[F
     except TROUBLE as error:
         yield Finding("tools", "failed", str(error), _TURN_ON)
         return
-    if made:
+    if any(call.name for call in made):
         yield Finding("tools", "ok", "The server takes tools, and the model called one")
-    elif reply and OPENING_TAG in reply.text:
+    elif made:
+        yield Finding("tools", "warning", "The server takes tools, but could not parse the model's call", _TURN_ON)
+    elif reply and holds_call(reply.text, _TOOLS):
         yield Finding("tools", "failed", "The model wrote a call, and the server passed it on as text", _TURN_ON)
     else:
         yield Finding("tools", "warning", "The server takes tools, but the model did not call one", _TURN_ON)

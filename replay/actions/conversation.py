@@ -7,7 +7,7 @@ from replay.actions.code import cut_after_code
 from replay.actions.thinking import strip_thinking
 from replay.actions.tool_calls import as_tool_call
 from replay.protocols import Task
-from replay.records import HintPlace, Message, Step, Trajectory
+from replay.records import REASONING_FIELDS, HintPlace, Message, Step, Trajectory
 from replay.secrets import mask
 from replay.settings.prompts import Prompt
 from replay.settings.schema import OUTPUT, ActorSettings
@@ -102,4 +102,15 @@ def ends_in_hint_after_result(messages: Sequence[Message]) -> bool:
 def as_openai(message: Message) -> dict[str, Any]:
     """As a chat endpoint takes it."""
     fields = message.model_dump(include={"role", "content", "tool_calls", "tool_call_id"})
-    return message.echo | fields | ({"content": None} if message.tool_calls and not message.content else {})
+    if "content" in message.echo:  # Mistral's thinking is among its parts.
+        fields["content"] = message.echo["content"]
+    elif message.tool_calls and not message.content:
+        fields["content"] = None
+    return message.echo | fields
+
+
+def with_reasoning_for_any_server(message: Message) -> Message:
+    """For a reply from a log, whose server may have had another name for it. Most ignore a name that is not theirs."""
+    if not message.reasoning:
+        return message
+    return message.model_copy(update={"echo": message.echo | dict.fromkeys(REASONING_FIELDS, message.reasoning)})

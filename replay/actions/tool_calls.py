@@ -1,6 +1,8 @@
 """Tool calls as records, as OpenAI's objects, and as text for people and curators."""
 
+import itertools
 import json
+import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -10,6 +12,8 @@ from pydantic import JsonValue
 from replay.files import digest
 from replay.limits import MAX_ARGUMENT_DEPTH
 from replay.records import Call, Function, Step, ToolCall
+
+_COUNTED = re.compile(r"(.+):\d+")
 
 
 def read_arguments(given: object) -> dict[str, JsonValue] | str:
@@ -31,14 +35,34 @@ def _depth(value: Any) -> int:
     return depth
 
 
-def with_ids(calls: Iterable[Call], turn: int, taken: Collection[str] = ()) -> list[Call]:
-    """An id that is empty or repeats is replaced. The new ones have nine letters and digits, as Mistral demands."""
+def unread_call(written: str | None, cause: str) -> Call:
+    """A call that a server could not parse. It has no name, so a world answers it with an error."""
+    text = written if written and written.strip() else f"[the server did not pass it on: {cause[:300]}]"
+    return Call(name="", arguments=text.encode(errors="backslashreplace").decode())
+
+
+def with_ids(calls: Iterable[Call], turn: int, earlier: Collection[str] = (), *, unique: bool = False) -> list[Call]:
+    """An id that is empty, or repeats within the turn, is replaced. With `unique`, so is one of an `earlier` turn.
+
+    Kimi repeats ids across turns, and stalls on any that is not like its own `functions.refund:0`.
+    """
     named: list[Call] = []
-    seen = {"", *taken}
+    seen = {"", *(earlier if unique else ())}
     for position, call in enumerate(calls):
-        named.append(call.model_copy(update={"id": digest([turn, position])[:9]}) if call.id in seen else call)
-        seen.add(named[-1].id)
+        new = call.id
+        if new in seen and (like := _COUNTED.fullmatch(new or next(filter(_COUNTED.fullmatch, earlier), ""))):
+            stem = like[1] if new else f"functions.{call.name or 'malformed_name'}"
+            new = next(own for n in itertools.count(len(earlier) + position) if (own := f"{stem}:{n}") not in seen)
+        elif new in seen:
+            new = plain_id(turn, position)
+        named.append(call.model_copy(update={"id": new}))
+        seen.add(new)
     return named
+
+
+def plain_id(turn: int, position: int) -> str:
+    """Nine letters and digits, as Mistral demands."""
+    return digest([turn, position])[:9]
 
 
 def as_tool_call(call: Call) -> ToolCall:

@@ -51,5 +51,5 @@ def _may_hold_reasoning(trajectory: Trajectory, seen: Sequence[Message], setting
     said = [message for message in seen if message.role == "assistant"]
     texts = [*(message.content for message in said), *(step.reply for step in trajectory.steps)]
     # Gemini's reasoning is a signature beside each call.
-    signed = any(message.echo or any(call.model_extra for call in message.tool_calls) for message in said)
+    signed = any(any(message.echo.values()) or any(call.model_extra for call in message.tool_calls) for message in said)
     return signed or any(split_thinking(text)[0] for text in texts) or bool(_MARKS_EVERY_TURN.search(settings.name))

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from replay.actions.conversation import opening, seen_at, with_hint
+from replay.actions.conversation import opening, seen_at, with_hint, with_reasoning_for_any_server
 from replay.branching.fault_policy import Checkpoint, EpisodeRunner, Quarantine
 from replay.branching.hint_place import place_for
 from replay.branching.lessons import read_lessons, with_lessons
@@ -76,6 +76,7 @@ def branch_start(
     seen = seen_at(trajectory, step_id, actor)
     if trajectory.origin:  # One that was played here has its lessons in its opening prompt.
         seen = with_lessons(seen, read_lessons(actor.lessons).lessons, task.instruction)
+        seen = [*map(with_reasoning_for_any_server, seen)]
     if hint is not None:
         seen = with_hint(seen, hint, place or place_for(trajectory, step_id, actor) or "user")
     task = replace(task, tools=trajectory.tools or task.tools)

@@ -3,18 +3,20 @@
 import asyncio
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from replay.actions.conversation import as_openai, ends_in_hint_after_result
+from replay.actions.conversation import ends_in_hint_after_result
 from replay.actions.text_calls import OPENING_TAG
 from replay.actions.thinking import split_thinking
 from replay.endpoints import dialects
 from replay.endpoints.addresses import base_of
 from replay.endpoints.cuts import CutWatch, Reading
+from replay.endpoints.garbled import own_reply
+from replay.endpoints.history import Wording
 from replay.endpoints.retries import Connection, Rejected, TransientError
 from replay.endpoints.token_budget import guess_tokens, guess_written
 from replay.errors import Fault
@@ -52,7 +54,8 @@ class Endpoint:
         """The fields that the server does not take, and that are no longer sent."""
         self.longest_turn: int | None = None
         """Set if the server allows fewer tokens a turn than were asked for."""
-        self._only_valid_calls = False
+        # Gemini checks only the calls since the last user message, so it would refuse BASE and take HINT.
+        self._wording = Wording(signed="gemini" in settings.name.lower())
         self._thinks: bool | None = None
         """Whether the model thinks before it answers, once a whole reply has shown that."""
         self._asking = asyncio.Lock()
@@ -91,8 +94,7 @@ class Endpoint:
         return 0
 
     async def _send(self, messages: Sequence[Message], fields: dict[str, Any]) -> Any:
-        sent = map(dialects.with_valid_calls, messages) if self._only_valid_calls else messages
-        body = {"messages": mask_within([*map(as_openai, sent)]), "model": self._settings.name, **fields}
+        body = {"messages": mask_within(self._wording(messages)), "model": self._settings.name, **fields}
         return _parse(await self._connection.send("/chat/completions", body))
 
     async def _is_untagged_thinking(self, answer: _Answer) -> bool:
@@ -113,25 +115,36 @@ class Endpoint:
                 return await self._connection.persist(partial(self._ask, request))
 
     async def _ask(self, request: Request) -> _Answer | None:
-        fields = self._fields(request)
-        valid = [*map(dialects.with_valid_calls, request.messages)]
-        sent = valid if self._only_valid_calls else list(request.messages)
+        fields, wording = self._fields(request), self._wording
         try:
             completion = await self._send(request.messages, fields)
         except Rejected as rejected:
+            sent = wording(request.messages)
+            is_valid = sent == replace(wording, valid_calls=True)(request.messages)
+            if own := own_reply(rejected.status, rejected.text, self._limit(request), history_is_valid=is_valid):
+                self._connection.answered = True
+                return _Answer(_counted(own, request, Reading()), cut_off=False)
             said = dialects.complaint(rejected.text)
             if dialects.is_overflow(rejected.status, said):
                 return None
             elsewhere = dialects.is_throttled(said) or dialects.is_out_of_credit(rejected.status, said)
             if rejected.status in (400, 422, 500) and not (elsewhere or dialects.is_flagged(rejected.status, said)):
-                if sent != valid:  # Otherwise an actor could get its own malformed call quarantined.
-                    self._only_valid_calls = True
-                    raise _Adapted from rejected
                 self._adapt(said, fields)
-                if ends_in_hint_after_result(sent) and dialects.may_refuse_roles(rejected.status, said):
+                self._reword(self._wording.after_refusal(rejected.status, said), request, sent)
+                if ends_in_hint_after_result(request.messages) and dialects.may_refuse_roles(rejected.status, said):
                     raise dialects.HintRefused(self._connection.quote(rejected)) from rejected
             raise
         return self._read(completion, request)
+
+    def _reword(self, wordings: Iterable[Wording], request: Request, sent: list[dict[str, Any]]) -> None:
+        """Raises `_Adapted` if one of them would send something else than what was refused."""
+        for wording in wordings:
+            if wording(request.messages) != sent:
+                self._wording = wording
+                raise _Adapted
+
+    def _limit(self, request: Request) -> int:
+        return min(request.max_tokens, self.longest_turn or request.max_tokens)
 
     def _read(self, completion: Any, request: Request) -> _Answer:
         try:
@@ -142,21 +155,19 @@ class Endpoint:
         if reply.text.strip() or reply.calls:
             self._counts_replies = reply.tokens > 0
         # A server that finds a call gives that as the reason, also at the limit.
-        at_limit = reply.calls and reply.tokens >= min(request.max_tokens, self.longest_turn or request.max_tokens)
+        at_limit = reply.calls and reply.tokens >= self._limit(request)
         cut_off = bool(at_limit or dialects.reached_limit(completion))
         if split_thinking(reply.text)[0].removeprefix("<think>").removesuffix("</think>").strip():
             self._thinks = True
         elif not cut_off and self._thinks is None:
             self._thinks = False
-        read = reply.prompt_tokens or guess_tokens(request.messages)
-        written, reading = reply.tokens or guess_written(reply), Reading.of(request.messages, completion)
-        return _Answer(replace(reply, tokens=written, prompt_tokens=read, cache=reading), cut_off)
+        return _Answer(_counted(reply, request, Reading.of(request.messages, completion)), cut_off)
 
     def _fields(self, request: Request) -> dict[str, Any]:
         settings = self._settings
         fields: dict[str, Any] = {"temperature": settings.temperature, "seed": request.seed}
         if limit := next((field for field in dialects.LIMIT_FIELDS if field not in self.refused), None):
-            fields[limit] = min(request.max_tokens, self.longest_turn or request.max_tokens)
+            fields[limit] = self._limit(request)
         if request.tools:
             fields["tools"] = mask_within(list(request.tools))
         if settings.top_p < 1:
@@ -183,6 +194,12 @@ class Endpoint:
         if dialects.wants_shorter_turns(said) and asked > _SHORTEST_TURN:
             self.longest_turn = min(asked // 2, self.longest_turn or asked)
             raise _Adapted
+
+
+def _counted(reply: Reply, request: Request, reading: Reading) -> Reply:
+    """Counts that the server did not give are guessed."""
+    read = reply.prompt_tokens or guess_tokens(request.messages)
+    return replace(reply, tokens=reply.tokens or guess_written(reply), prompt_tokens=read, cache=reading)
 
 
 def _parse(content: bytes) -> Any:

@@ -8,10 +8,10 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from replay.actions.tool_calls import read_arguments
+from replay.actions.tool_calls import read_arguments, unread_call
 from replay.errors import Fatal
 from replay.protocols import Reply
-from replay.records import Call, Function, Message
+from replay.records import REASONING_FIELDS, Call, Function, Message
 
 _OVERFLOW = re.compile(
     r"maximum (context|model|prompt) length|context[_ ](length|size|window|limit)|prompt (is )?too long"
@@ -40,23 +40,25 @@ _FLAGGED = re.compile(
 )
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 DISPENSABLE = (*LIMIT_FIELDS, "stop", "seed", "top_p", "temperature")
-_ECHOED = ("reasoning_details", "reasoning_content", "thinking_blocks")
-"""Providers refuse the next request of a turn with calls unless its reasoning comes back unchanged."""
+ECHOED = (*REASONING_FIELDS, "reasoning_details", "thinking_blocks", "extra_content")
+"""A model that has tools needs its reasoning back, and some providers refuse a request that lacks it."""
 _TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 _AT_LIMIT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
-_DISCARDED = ("function_call_filter", "malformed_function_call")
+_DISCARDED = ("function_call_filter", "malformed_function_call", "unexpected_tool_call", "malformed_tool_use")
 """The model wrote a call, which the server threw away and does not count."""
 _OWN_ENDS = (*_AT_LIMIT, *_DISCARDED, "content_filter", "refusal", "tool_calls")
 """How a finish reason begins if the model brought it about. Gemini adds a cause: `content_filter: RECITATION`."""
 _INTERRUPTED = re.compile(r"error|abort|cancel|interrupt|insufficient|overload|time.?out|fail")
 _ABOUT_ROLES = re.compile(r"\broles?\b|alternate|after (a )?(tool|function)", re.IGNORECASE)
-_GARBLED_CALL = re.compile(r"tool.use.failed|pars(e|ing) (the )?(tool|input)", re.IGNORECASE)
 _CACHED = (
     *("usage.prompt_tokens_details.cached_tokens", "usage.input_tokens_details.cached_tokens", "usage.cached_tokens"),
     *("usage.prompt_cache_hit_tokens", "usage.cache_read_input_tokens", "usage.num_cached_tokens", "timings.cache_n"),
 )
 """Where OpenAI's two APIs, Kimi, DeepSeek, Anthropic, Mistral and llama.cpp count what they took from their cache."""
-_QUOTED_REQUEST = ("input", "body", "flagged_input")
+GENERATION = "failed_generation"
+QUOTED = ("input", "body", "flagged_input", GENERATION)
+"""Fields of an error that repeat the request, or what the model wrote."""
+_QUOTE_BEGINS = re.compile(rf"""['"]input['"]: [\[{{]|['"]{GENERATION}['"]: ?""")
 
 
 class Unusable(Exception):
@@ -72,22 +74,31 @@ class HintRefused(Fatal):
 
 
 def complaint(body: str) -> str:
-    """What an error says. Validation errors repeat the request, whose words must not be taken for theirs."""
+    return " ".join(complaints(body))
+
+
+def complaints(body: str) -> list[str]:
+    """What an error says. It may repeat the request or the model's reply, whose words must not be taken for its own."""
 
     def words(value: Any) -> Iterator[str]:
         # A gateway answers with a status of its own, and has the provider's in the body.
         if isinstance(value, dict) and any(value.get(key) in (429, "429") for key in ("code", "status", "status_code")):
             yield "Too many requests."
         if isinstance(value, dict | list):
-            said = [v for k, v in value.items() if k not in _QUOTED_REQUEST] if isinstance(value, dict) else value
+            said = [v for k, v in value.items() if k not in QUOTED] if isinstance(value, dict) else value
             yield from (text for part in said for text in words(part))
         elif isinstance(value, str):
-            yield re.split(r"""['"]input['"]: [\[{]""", value)[0]
+            yield _QUOTE_BEGINS.split(value)[0]
 
     try:
-        return " ".join(words(json.loads(body)))
+        return list(words(json.loads(body)))
     except (ValueError, RecursionError):
-        return body
+        return list(words(body))
+
+
+def is_refusal(said: str) -> bool:
+    """Whether the server does not take something that it was sent."""
+    return bool(_REFUSAL.search(said))
 
 
 def is_throttled(said: str) -> bool:
@@ -127,14 +138,14 @@ def is_overflow(status: int, said: str) -> bool:
 
 def refused_field(said: str, sent: Collection[str]) -> str | None:
     named = (field for field in DISPENSABLE if field in sent and re.search(rf"\b{field}\b", said))
-    return next(named, None) if _REFUSAL.search(said) else None
+    return next(named, None) if is_refusal(said) else None
 
 
 def may_refuse_roles(status: int, said: str) -> bool:
     """llama.cpp reports a template's objection under status 500."""
     if status == 500:
         return bool(_ABOUT_ROLES.search(said))
-    return not (is_bad_key(status, said) or _GARBLED_CALL.search(said))
+    return not is_bad_key(status, said)
 
 
 def wants_shorter_turns(said: str) -> bool:
@@ -205,7 +216,9 @@ def read_completion(completion: Any, *, with_tools: bool = False, counts: bool =
         acted = text or thought or message.get("refusal") or message.get("tool_calls") or end.startswith(_DISCARDED)
         counted_none = counts and not written and usage.get("completion_tokens") is not None
         calls = [read_call(call) for call in message.get("tool_calls") or ()] if with_tools else []
-        echo = {key: message[key] for key in _ECHOED if message.get(key)} if calls else {}
+        if with_tools and not calls and (end.startswith(_DISCARDED) or (end == "tool_calls" and not text)):
+            calls = [unread_call(None, end)]
+        echo = _echo(message, whole=not end.startswith(_AT_LIMIT)) if with_tools else {}
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise Unusable("the reply was not a chat completion") from error
     if _INTERRUPTED.search(end) and not end.startswith(_OWN_ENDS):
@@ -218,6 +231,19 @@ def read_completion(completion: Any, *, with_tools: bool = False, counts: bool =
     cached = cached_tokens(completion)
     # Some servers count only the rest of the prompt.
     return Reply(text, written, read if cached <= read else read + cached, calls=calls, echo=echo, cached_tokens=cached)
+
+
+def _echo(message: dict[str, Any], *, whole: bool) -> dict[str, Any]:
+    """DeepSeek wants even an empty text back. Mistral wants its thinking parts, unless they were cut off."""
+    echo = {key: message[key] for key in ECHOED if message.get(key)}
+    if message.get("reasoning_content") == "":
+        echo["reasoning_content"] = ""
+    if whole and isinstance(message.get("content"), list) and content_text(message["content"]).startswith("<think>"):
+        echo["content"] = message["content"]
+    for key, value in echo.items():
+        if isinstance(read_arguments({key: value}), str):  # A record cannot hold it, as with half a character.
+            echo[key] = content_text(value)
+    return echo
 
 
 def cached_tokens(completion: Any) -> int:
@@ -237,4 +263,4 @@ def reached_limit(completion: Any) -> bool:
 def _end(choice: Any) -> str:
     """OpenRouter reports a call that the model garbled as an error. That must not get an episode quarantined."""
     end, native = (str(choice.get(key) or "").lower() for key in ("finish_reason", "native_finish_reason"))
-    return native if native == "malformed_function_call" else end
+    return native if native.startswith(_DISCARDED) else end

@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 
+from replay.endpoints.parser_watch import ParserWatch
 from replay.endpoints.seed_probe import SeedWatch
 from replay.endpoints.token_budget import Meter, describe_usage
 from replay.protocols import Actor
@@ -60,7 +61,8 @@ def _answered(meter: Meter) -> int:
 @asynccontextmanager
 async def _watched(run: Run, actor: Actor, settings: ModelSettings, meter: Meter) -> AsyncIterator[Actor]:
     """The first time that branches are played on a server, two of their requests are sent again at the end."""
-    watch, branches = SeedWatch(actor), len(run.branches)
+    parser = ParserWatch(actor)
+    watch, branches = SeedWatch(parser if settings.url else actor), len(run.branches)
     server, place = f"The server of {settings.name}", f"{settings.name} at {settings.url or settings.vllm}"
     refused: set[str] = getattr(actor, "refused", set())
     try:
@@ -70,7 +72,7 @@ async def _watched(run: Run, actor: Actor, settings: ModelSettings, meter: Meter
             if repeats is not None:
                 run.update(probed=[*run.header.probed, place])
             if repeats is False:
-                text = f"{server} ignores seeds, or does not repeat itself under load. {_UNPAIRED}"
+                text = f"{server} ignores seeds, or does not repeat itself under load or from its cache. {_UNPAIRED}"
                 run.note(f"seeds of {settings.name}", text)
             if repeats and watch.never_varied:
                 text = f"{server} gave the same replies under every seed, so a repair's seeds repeat one branch."
@@ -79,6 +81,9 @@ async def _watched(run: Run, actor: Actor, settings: ModelSettings, meter: Meter
                 run.note(f"sampling of {settings.name}", None)
     finally:
         with suppress(OSError):
+            if parser.finding:
+                log.warning("%s %s", server, parser.finding)
+                run.note(f"parser of {settings.name}", f"{server} {parser.finding}")
             if "seed" in refused:
                 run.note(f"seeds of {settings.name}", f"{server} ignores seeds: it refuses the field. {_UNPAIRED}")
             if dropped := sorted(refused - {"seed", "stop", "max_tokens"}):

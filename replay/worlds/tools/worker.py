@@ -59,7 +59,7 @@ class Session(ABC):
 
 def require_object(name: str, arguments: Arguments) -> dict[str, Any]:
     if isinstance(arguments, str):
-        what = f"the arguments of {name} are not a JSON object" if name else "that is not a call with a name"
+        what = f"the arguments of {name} are not a JSON object" if name else "that call is malformed"
         raise Refused(f"{what}: {arguments[:200]}")
     return arguments
 

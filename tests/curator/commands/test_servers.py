@@ -261,3 +261,58 @@ def test_an_import_masks_secrets_and_says_what_it_reused(invoke, tmp_path, monke
     assert [(result["reused"]["trajectories"], len(result["agents"])) for result in results] == [(0, 1), (2, 1)]
     assert "Use [secret]." in (stored := everything_in(tmp_path / "run")) and KEY not in stored
     assert "api_key" not in stored
+
+
+CALL = '<tool_call>{"name": "refund", "arguments": {"order": 7}}</tool_call>'
+GARBLED = Raw(400, json.dumps({"error": {"code": "tool_use_failed", "failed_generation": "refund{7"}}))
+
+
+def at_second_step(answer):
+    def unhinted(request):
+        return "tools" in request and HINT not in json.dumps(request)
+
+    def replies(request):
+        done = sum(message["role"] == "tool" for message in request["messages"])
+        return {1: answer, 2: "Done."}.get(done) if unhinted(request) else None
+
+    return replies
+
+
+def test_a_hint_that_cures_a_garbled_call_is_proven(serve, collect, replay, tmp_path, caplog):
+    collect(serve(refuses=at_second_step(GARBLED)).url)
+    (trajectory,) = lines(tmp_path, "trajectories")
+    (call,) = trajectory["steps"][1]["calls"]
+    assert call["arguments"] == "refund{7" and "malformed" in call["result"] and not trajectory["verdict"]["passed"]
+    replay()
+    assert outcomes(tmp_path) == {(True, False)} and "parser" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("answers", "said"),
+    [
+        (at_second_step(CALL), "unparsed, as text, in 1 of 2 replies"),
+        (at_second_step(completion(None, reasoning=f"So: {CALL}")), "unparsed, as text, in 1 of 2 replies"),
+        (lambda _: GARBLED, "parsed none of the model's 3 tool calls"),
+        (at_second_step(completion("I will not.", reasoning=f"Or {CALL}?")), None),
+    ],
+)
+def test_the_command_points_to_the_servers_parser(serve, collect, tmp_path, caplog, answers, said):
+    done = collect(serve(refuses=answers).url, "--set", "actor.max_turns=3")
+    notes = " ".join(json.loads((tmp_path / "run/run.json").read_text()).get("notes", {}).values())
+    for text in (done.stderr + caplog.text, notes):
+        assert said in " ".join(text.split()) if said else "parser" not in text
+
+
+def test_the_doctor_tells_a_prompt_cache_from_a_server_that_ignores_seeds(serve, invoke):
+    def llama(request):
+        return f"{request['seed']} {len(server.requests) if request.get('cache_prompt', True) else ''}"
+
+    def seeds():
+        flags = ["--world", SHOP, "--actor", "m", "--actor-url", server.url, "--json"]
+        findings = json.loads(invoke("doctor", *flags).stdout)["findings"]
+        return next(finding for finding in findings if finding["subject"] == "seeds")
+
+    server = serve(refuses=llama)
+    assert "cache_prompt=false" in seeds()["remedy"]
+    server.refuses = lambda _: str(len(server.requests))
+    assert seeds()["detail"] == "The server ignores seeds"

@@ -46,11 +46,18 @@ def test_arguments_that_a_record_cannot_hold_stay_as_written(text):
     assert read_arguments(text) == text
 
 
-def test_ids_that_are_empty_or_repeat_are_replaced():
-    ids = [
-        own.id for own in with_ids([Call(id=name, name="f", arguments={}) for name in ("a", "", "a", "b")], 3, ["b"])
-    ]
-    assert ids[0] == "a" and len({*ids, "b", ""}) == 6
+def ids_of(given, earlier):
+    return [own.id for own in with_ids([Call(id=name, name="f", arguments={}) for name in given], 3, earlier)]
+
+
+def test_ids_that_are_empty_or_repeat_within_a_turn_are_replaced():
+    ids = ids_of(["a", "", "a", "b"], ["b"])
+    assert (ids[0], ids[3]) == ("a", "b") and len({*ids, ""}) == 5
+
+
+def test_a_new_id_is_like_the_models_own():
+    own = "functions.f:0"
+    assert ids_of([own, own, ""], [own]) == [own, "functions.f:2", "functions.f:3"]
 
 
 @given(st.lists(st.dictionaries(st.text("ab"), st.integers(-9, 9) | st.text('a"\\\n é')), min_size=1, max_size=3))

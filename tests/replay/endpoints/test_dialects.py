@@ -33,7 +33,7 @@ REFUSALS = {
 async def endpoint(answer, **chosen):
     seen = []
     with serve_chat(lambda request: seen.append(request) or answer(request)) as url:
-        settings = ModelSettings(name="m", url=url, **{"retry_seconds": 0} | chosen)
+        settings = ModelSettings(url=url, **{"name": "m", "retry_seconds": 0} | chosen)
         client = Endpoint(settings)
         yield client, seen, settings
         await client.close()
