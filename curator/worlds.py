@@ -18,7 +18,7 @@ from replay.actions.text_calls import OPENING_TAG
 from replay.cluster.engine import ClusterEngine, ReadableTasks, open_cluster
 from replay.cluster.server import NodeSetup
 from replay.errors import BadInput
-from replay.files import expand
+from replay.files import expand, locate
 from replay.protocols import Engine
 from replay.settings.engines import OWN_WORLD, AppWorldSettings, EngineSettings, SweSettings
 from replay.settings.loader import Table
@@ -77,7 +77,7 @@ def _place_own(given: EngineSettings, _: str) -> Table:
     """The root of MODULE:CLASS is the folder in which the module was first looked for."""
     place, _, member = given.world.rpartition(":")
     if place.endswith(".py"):
-        return {"world": f"{_absolute(place)}:{member}", "root": ""}
+        return {"world": f"{locate(place).absolute()}:{member}", "root": ""}
     return {"root": given.root if Path(given.root).is_absolute() else str(Path.cwd())}
 
 

@@ -14,13 +14,13 @@ import platformdirs
 from replay.errors import BadInput
 from replay.limits import MAX_TEXT_FILE_BYTES
 
-_SHIPPED = (("adapters",), ("configs",), ("prompts",))
+_SHIPPED = (("adapters",), ("configs",), ("examples",), ("prompts",))
 NOT_UTF8 = "is not UTF-8 text. Save it as UTF-8."
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def bundled(relative: str) -> Path:
-    """A path under prompts/, configs/ or adapters/, in a wheel or in a checkout."""
+    """A path under adapters/, configs/, examples/ or prompts/, in a wheel or in a checkout."""
     package = Path(__file__).resolve().parent
     return (package / "bundled" if (package / "bundled").is_dir() else package.parent) / relative
 

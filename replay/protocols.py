@@ -98,6 +98,12 @@ class Task:
     """Those that are offered only from a later turn of the user's, counted from 0."""
     exact: bool = False
     """Whether a recorded call must give the same result again. Otherwise another result is harmless drift."""
+    tools_unknown: bool = False
+    """Whether it has tools that its engine can tell only once it has opened the task."""
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self.tools) or self.tools_unknown
 
     def tools_at(self, user_turn: int) -> list[Tool]:
         return [*self.tools, *(tool for turn, own in self.later_tools.items() if turn <= user_turn for tool in own)]

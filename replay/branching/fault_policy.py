@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from replay.actions.conversation import opening
@@ -13,7 +14,7 @@ from replay.endpoints.prefix_cache import OneFirst
 from replay.endpoints.token_budget import Meter, Metered
 from replay.episode import Start, play
 from replay.errors import CheckFault, Fatal, Fault, TaskFault
-from replay.protocols import Actor, Displaced, Engine, Reply, Unrepeatable, World
+from replay.protocols import Actor, Displaced, Engine, Reply, Task, Unrepeatable, World
 from replay.records import FAILED, Episode, Message, Step, Trajectory
 from replay.secrets import mask
 from replay.settings.prompts import Prompt
@@ -91,6 +92,7 @@ class EpisodeRunner:
         messages = with_lessons(opening(prompt, task), self._lessons, task.instruction)
         async with self.checkpoint(task_id, task_id, ()) as checkpoint:
             episode = await self.play(checkpoint, Start(trajectory_id, seed, task, messages), quarantine, on_reply)
+        task = self._with_tools(task)
         about |= {"scenario": task.scenario, "instruction": task.instruction, "tools": list(task.tools)}
         return Trajectory(**dict(episode), **about, messages=messages)
 
@@ -111,6 +113,7 @@ class EpisodeRunner:
                 steps.clear()
                 try:
                     world = await checkpoint.take()
+                    start = replace(start, task=self._with_tools(start.task))
                     episode = await play(world, checkpoint.actor, self._settings.actor, start, on_step)
                     self.checks.add(None)
                     return episode
@@ -134,6 +137,10 @@ class EpisodeRunner:
             return quarantine(lost)
         # If the world is lost on every try, after steps that cannot be repeated, the actor's steps are the cause.
         return Episode(steps=steps, verdict=FAILED, ending="crash")
+
+    def _with_tools(self, task: Task) -> Task:
+        """For a task that has been opened."""
+        return self._engine.task(task.id) if task.tools_unknown and not task.tools else task
 
     @contextmanager
     def watched(self, task_id: str, *, retry: bool = False) -> Iterator[Quarantine]:

@@ -49,9 +49,9 @@ def refuse_test_hints(task_ids: Collection[str]) -> None:
 
 
 def wrong_world(trajectory: Trajectory, task: Task) -> str | None:
-    if not trajectory.steps or trajectory.calls_tools == bool(task.tools):
+    if not trajectory.steps or trajectory.calls_tools == task.has_tools:
         return None
-    if task.tools and trajectory.origin and not any("```" in step.reply for step in trajectory.steps):
+    if task.has_tools and trajectory.origin and not any("```" in step.reply for step in trajectory.steps):
         return "it made no call, and was imported without its world. Run `curator check` with this --world first."
     agent, world = ("calls tools", "runs code") if trajectory.calls_tools else ("writes code", "has tools")
     return f"its agent {agent}, and this world {world}. Give the agent's own as --world."

@@ -11,6 +11,7 @@ from replay.cluster.server import NodeSetup
 from replay.cluster.world import ClusterWorld, Family
 from replay.protocols import Task, TaskSet
 from replay.records import Step
+from replay.worlds.told_tools import ToldTools
 
 
 class ReadableTasks(TaskSet, Protocol):
@@ -22,9 +23,10 @@ class ReadableTasks(TaskSet, Protocol):
 class ClusterEngine:
     def __init__(self, tasks: ReadableTasks, placement: Placement) -> None:
         self._tasks, self.placement = tasks, placement
+        self._told = ToldTools()
 
     def task(self, task_id: str) -> Task:
-        return self._tasks.task(task_id)
+        return self._told.added_to(self._tasks.task(task_id))
 
     def answers(self, task_id: str) -> Sequence[str]:
         return self._tasks.answers(task_id)
@@ -34,6 +36,8 @@ class ClusterEngine:
         world = ClusterWorld(Family(self.placement, task_id, tuple(prefix), node, self.task(task_id).exact))
         try:
             await world.open()
+            if self.task(task_id).tools_unknown:
+                self._told.note(task_id, await world.tools())
         except BaseException:
             await world.close()
             raise

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from replay.errors import BadInput, Fatal, Fault
 from replay.files import tree_digest
 from replay.protocols import Action, Engine, Facts, Judgement, Outcome, TaskSet, Unrepeatable, World
-from replay.records import Step
+from replay.records import Step, Tool
 from replay.settings.engines import EngineSettings
 
 T = TypeVar("T")
@@ -117,6 +117,9 @@ class Server:
 
     async def _open(self, number: int, task_id: str, prefix: Sequence[Step]) -> list[int]:
         return await self._fill(number, lambda: self._engine.open(task_id, prefix))
+
+    async def _tools(self, task_id: str) -> list[Tool]:
+        return list(self._engine.task(task_id).tools)
 
     async def _fork(self, number: int, parent: int) -> list[int]:
         return await self._fill(number, lambda: self._world(parent).fork())

@@ -11,7 +11,7 @@ from replay.cluster.placement import Placement
 from replay.cluster.protocols import ServerLost
 from replay.errors import TaskFault
 from replay.protocols import Action, Displaced, Judgement, Outcome, Unrepeatable
-from replay.records import FAILED, FAILURE, Ending, Step
+from replay.records import FAILED, FAILURE, Ending, Step, Tool
 from replay.worlds.prefix import BROKEN_OFF, as_step, divergence
 
 T = TypeVar("T")
@@ -50,6 +50,10 @@ class ClusterWorld:
 
     async def open(self) -> None:
         await self._persist(lambda node, number: asyncio.sleep(0))
+
+    async def tools(self) -> list[Tool]:
+        """As the engine that has opened the task knows them."""
+        return await self._persist(lambda node, _: node.call("tools", self._family.task_id))
 
     async def execute(self, action: Action) -> Outcome:
         try:

@@ -102,7 +102,7 @@ async def check_one(
     except (Fault, Unrepeatable) as fault:
         return blank.model_copy(update={"reason": str(fault)}), trajectory
     check, rerun = min(tried, key=lambda one: (_RANKS.index(one[0].status), len(one[0].drift)))
-    return _fill(check, trajectory, rerun, task) if trajectory.origin else (check, trajectory)
+    return _fill(check, trajectory, rerun, engine.task(task.id)) if trajectory.origin else (check, trajectory)
 
 
 def not_replayable(trajectory: Trajectory, identity: str) -> Check:

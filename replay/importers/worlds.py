@@ -37,7 +37,7 @@ class KnownTasks:
 def fit_to(task: Task, trajectory: Trajectory) -> Trajectory:
     """A chat with no call looks like that of an agent that writes code. In a world with tools, it only talked."""
     origin = trajectory.origin
-    if not task.tools or trajectory.calls_tools or not origin or origin.kind != "chat":
+    if not task.has_tools or trajectory.calls_tools or not origin or origin.kind != "chat":
         return trajectory
     if any(step.added and "```" in step.reply for step in trajectory.steps):
         return trajectory

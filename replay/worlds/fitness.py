@@ -94,14 +94,16 @@ async def _play(world: World, calls: Sequence[Call]) -> tuple[list[Outcome], Jud
 
 def _example_call(function: Any, task: Task) -> Call:
     """An argument is the task's key of that name, or else a plain value of its type."""
-    schema = function["parameters"]
+    schema = {"properties": {}} | function["parameters"]
+    definitions = schema.get("$defs") or schema.get("definitions", {})
 
-    def example(own: dict[str, Any], depth: int = 0) -> Any:
-        own = own.get("anyOf", [own])[0]
-        own = schema["$defs"][own["$ref"].rpartition("/")[2]] if "$ref" in own else own
+    def example(own: Any, depth: int = 0) -> Any:
+        own = (own.get("anyOf") or own.get("oneOf") or [own])[0] if isinstance(own, dict) else {}
+        own = definitions.get(own["$ref"].rpartition("/")[2], {}) if "$ref" in own else own
         if "properties" in own and depth < 5:
-            return {key: example(own["properties"][key], depth + 1) for key in own.get("required", ())}
-        return own["enum"][0] if "enum" in own else own.get("const", _EXAMPLES.get(own.get("type", ""), "a"))
+            return {key: example(own["properties"].get(key), depth + 1) for key in own.get("required") or ()}
+        kind = own["type"][0] if isinstance(own.get("type"), list) else own.get("type", "")
+        return own["enum"][0] if own.get("enum") else own.get("const", _EXAMPLES.get(kind, "a"))
 
     known = {key: value for key, value in task.details.items() if key in schema["properties"]}
     return Call(name=function["name"], arguments=example(schema) | known)

@@ -6,7 +6,7 @@ The package keeps its instances in module globals for ever. Each episode has a p
 import importlib
 import inspect
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +18,7 @@ from bfcl_eval.eval_checker.multi_turn_eval.multi_turn_utils import execute_mult
 from replay.worlds.bfcl.call_text import as_python, harmless
 from replay.worlds.bfcl.task_ids import category_of
 from replay.worlds.processes.serving import Message
-from replay.worlds.tools.worker import Arguments, Refused, Session, require_object
+from replay.worlds.tools.worker import Arguments, Made, Refused, Session, require_object
 
 
 def prepare(_: object) -> Callable[[Message], Session]:
@@ -56,11 +56,11 @@ class BfclSession(Session):
     def describe(self, error: BaseException) -> str:
         return f"Error during execution: {error}"
 
-    def after_step(self, answer: str, *, called: bool) -> Message:
+    def after_step(self, answer: str, made: Sequence[Made]) -> Message:
         self._turns += [[]] if not self._steps_in_turn else []
         self._turns[-1] += self._step
-        self._step, self._steps_in_turn = [], self._steps_in_turn + 1 if called else 0
-        if called:
+        self._step, self._steps_in_turn = [], self._steps_in_turn + 1 if made else 0
+        if made:
             return {"ending": "turns" if self._steps_in_turn > MAXIMUM_STEP_LIMIT else None}
         if len(self._turns) == len(self._entry["question"]):
             return {"ending": "completed"}

@@ -39,6 +39,11 @@ class Definition:
     fields: dict[str, TaskFields]
 
     @property
+    def gives_schemas(self) -> bool:
+        """Whether it has `tools` and `call`. Its tools are then known only once a task is open."""
+        return _gives_schemas(self.world, self.tools)
+
+    @property
     def data_hash(self) -> str:
         """Moving a task to another split changes no outcome."""
         tasks = {name: {k: v for k, v in task.items() if k != "split"} for name, task in self.tasks.items()}
@@ -51,8 +56,11 @@ def define(name: str, folder: str) -> Definition:
     for method, purpose in (("tasks", "lists its tasks"), ("check", "judges an episode")):
         if not callable(getattr(world, method, None)):
             raise BadInput(f"{title} has no method `{method}`, which {purpose}. See docs/how-to/own-world.md.")
-    if not (tools := tools_of(world)):
-        raise BadInput(f"{title} has no tool. Put @curator.tool before each method that the actor may call.")
+    if not (tools := tools_of(world)) and not _gives_schemas(world, tools):
+        raise BadInput(
+            f"{title} has no tool. Put @curator.tool before each method that the actor may call, or give it both "
+            "`tools(self)` and `call(self, name, arguments)`."
+        )
     with users_code(f"{title}.tasks(), a static method,"):
         given = world.tasks()  # type: ignore[attr-defined]
         listed = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping | str) else []
@@ -70,6 +78,10 @@ def define(name: str, folder: str) -> Definition:
             raise BadInput(f"{title}.tasks() has the id {own.id!r} twice")
         tasks[own.id], fields[own.id] = task, own
     return Definition(world, tools, tasks, fields)
+
+
+def _gives_schemas(world: type, marked: Mapping[str, ToolMethod]) -> bool:
+    return all(callable(getattr(world, name, None)) and name not in marked for name in ("tools", "call"))
 
 
 def plain(value: Any, describe: Callable[[Any], str] = lambda other: type(other).__name__) -> Any:

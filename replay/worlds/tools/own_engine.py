@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import psutil
 
 from replay.errors import BadInput, CheckFault, Fatal, Fault
+from replay.protocols import Task
 from replay.records import Verdict
 from replay.settings.engines import EngineSettings
 from replay.worlds.footprint import Footprint, home_of
@@ -18,6 +19,7 @@ from replay.worlds.outside import ReachesOutside, is_collecting
 from replay.worlds.processes.fork_server import PATIENCE, ForkServer
 from replay.worlds.processes.process import Lost, Message, Overdue, Process
 from replay.worlds.processes.world import ProcessWorld
+from replay.worlds.told_tools import ToldTools
 from replay.worlds.tools.engine import ToolEngine, ToolTasks, tool_workers
 from replay.worlds.tools.watch.inputs import Inputs
 from replay.worlds.tools.watch.turns import Turns, Visit
@@ -40,8 +42,12 @@ class OwnEngine(ToolEngine):
         self._examining = asyncio.Lock()
         self._late: bool | None = None
         self._always_reaches = ""
+        self._told = ToldTools()
         if settings.outside == "shared":
             self._turns.begin("--outside is shared")
+
+    def task(self, task_id: str) -> Task:
+        return self._told.added_to(super().task(task_id))
 
     async def fresh(self) -> Process:
         async with self._examining:
@@ -83,6 +89,8 @@ class OwnEngine(ToolEngine):
         except BaseException:
             process.close()
             raise
+        if request["op"] == "open":
+            self._told.note(request["task"], answer["tools"])
         return answer
 
     async def can_fork(self, world: ProcessWorld) -> bool:

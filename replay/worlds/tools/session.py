@@ -9,19 +9,23 @@ import os
 import socket
 import sys
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import cloudpickle
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from replay.actions.tool_calls import as_tool_call
+from replay.records import Call, Tool
 from replay.worlds.processes.serving import Message
 from replay.worlds.tools.definition import Definition, define
+from replay.worlds.tools.given_schemas import read_schemas
 from replay.worlds.tools.shared_state import find_shared_state
 from replay.worlds.tools.watch.holdings import descriptors, holdings, is_state_file
 from replay.worlds.tools.watch.searches import hide_searches
 from replay.worlds.tools.watch.system_calls import report_to
-from replay.worlds.tools.worker import Arguments, Refused, Session, require_object
+from replay.worlds.tools.worker import Arguments, Made, Refused, Session, require_object
 from replay.worlds.tools.world_class import unpack_live
 from replay.worlds.verdicts import verdict_of
 
@@ -68,28 +72,52 @@ class _Opener:
 class OwnSession(Session):
     def __init__(self, definition: Definition, task_id: str) -> None:
         self._definition, self._task_id = definition, task_id
-        self._later = definition.fields[task_id].instruction[1:]
+        fields = definition.fields[task_id]
+        self._later = fields.instruction[1:]
         self._last_text = ""
         self._loop: asyncio.AbstractEventLoop | None = None
         self.instance = definition.world(copy.deepcopy(definition.tasks[task_id]))
+        self._given = read_schemas(self._finished(self.instance.tools())) if definition.gives_schemas else {}
+        if definition.gives_schemas and not self._given:
+            raise ValueError("tools() gives no tool")
+        if twice := self._given.keys() & definition.tools.keys():
+            raise ValueError(f"{min(twice)} is both a method with @curator.tool and a schema from tools()")
+        self._messages = [{"role": "system", "content": fields.system}] if fields.system else list[Message]()
+        self._messages.append({"role": "user", "content": fields.instruction[0]})
+
+    def tools(self) -> list[Tool]:
+        methods = [tool.schema for tool in self._definition.tools.values()]
+        return [*methods, *self._given.values()] if self._given else []
 
     def call(self, name: str, arguments: Arguments) -> str:
         given, tools = require_object(name, arguments), self._definition.tools
-        if name not in tools:
-            raise Refused(f"there is no tool {name!r}. The tools are: {', '.join(tools)}")
-        result = self._finished(getattr(self.instance, name)(**tools[name].read(given)))
+        if name in tools:
+            result = self._finished(getattr(self.instance, name)(**tools[name].read(given)))
+        elif name in self._given:
+            result = self._finished(self.instance.call(name, copy.deepcopy(given)))
+        else:
+            raise Refused(f"there is no tool {name!r}. The tools are: {', '.join([*tools, *self._given])}")
         if isinstance(result, str):
             return result
         return json.dumps(to_jsonable_python(result, fallback=str), ensure_ascii=False)
 
-    def after_step(self, answer: str, *, called: bool) -> Message:
+    def after_step(self, answer: str, made: Sequence[Made]) -> Message:
         self._last_text = answer or self._last_text
-        if called or not self._later:
-            return {"ending": None if called else "completed"}
-        return {"ending": None, "followup": [{"role": "user", "content": self._later.pop(0)}]}
+        self._messages += _as_messages(answer, made, len(self._messages))
+        if made or not self._later:
+            return {"ending": None if made else "completed"}
+        self._messages.append({"role": "user", "content": self._later.pop(0)})
+        return {"ending": None, "followup": self._messages[-1:]}
 
     def check(self) -> Message:
-        return verdict_of(self._finished(self.instance.check(self._last_text))).model_dump()
+        """The conversation holds no hint, so that a judge treats HINT and BASE alike."""
+        parameters = inspect.signature(self.instance.check).parameters
+        if "messages" not in parameters:
+            given = self.instance.check(self._last_text)
+        else:
+            reply = dict.fromkeys([name for name in parameters if name != "messages"][:1], self._last_text)
+            given = self.instance.check(**reply, messages=copy.deepcopy(self._messages))
+        return verdict_of(self._finished(given)).model_dump()
 
     def can_fork(self) -> bool:
         """A fork would share open files with its parent, and lack its threads."""
@@ -110,6 +138,17 @@ class OwnSession(Session):
             return self._loop.run_until_complete(running)
         finally:
             running.cancel()  # A call that ran out of time must not go on during the next.
+
+
+def _as_messages(answer: str, made: Sequence[Made], place: int) -> list[Message]:
+    """One step in OpenAI's shape. `place` is that of its first message in the conversation."""
+    calls = [
+        Call(id=f"call_{place + number}", name=name, arguments=arguments, result=result)
+        for number, (name, arguments, result) in enumerate(made)
+    ]
+    asked = {"tool_calls": [as_tool_call(call).model_dump() for call in calls]} if calls else {}
+    results = ({"role": "tool", "tool_call_id": call.id, "content": call.result} for call in calls)
+    return [{"role": "assistant", "content": answer, **asked}, *results]
 
 
 class _StateWalker(cloudpickle.Pickler):  # type: ignore[misc]

@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, chdir
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -61,9 +62,8 @@ class OwnTasks:
             raise TaskFault(f"{self.definition.world.__name__} has no task {task_id}")
         own, given = self.definition.fields[task_id], self.definition.tasks[task_id]
         details = plain({key: value for key, value in given.items() if key not in TaskFields.model_fields})
-        return Task(
-            task_id, own.instruction[0], details, own.scenario or task_id, own.system or "", self._tools, exact=True
-        )
+        task = Task(task_id, own.instruction[0], details, own.scenario or task_id, own.system or "", exact=True)
+        return replace(task, tools_unknown=True) if self.definition.gives_schemas else replace(task, tools=self._tools)
 
     def answers(self, task_id: str) -> Sequence[str]:
         return ()

@@ -10,7 +10,7 @@ import signal
 import sys
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -21,6 +21,8 @@ from replay.worlds.processes.serving import Message, serve
 
 Arguments = dict[str, Any] | str
 """Text, if the model did not write a JSON object."""
+Made = tuple[str, Arguments, str]
+"""A call's name, its arguments and its result."""
 
 
 class Refused(Exception):
@@ -39,12 +41,16 @@ class Session(ABC):
         """The result as the actor sees it. The actor also sees whatever this raises."""
 
     @abstractmethod
-    def after_step(self, answer: str, *, called: bool) -> Message:
+    def after_step(self, answer: str, made: Sequence[Made]) -> Message:
         """The step's `ending`, and the user's `followup` if the actor has ended its turn."""
 
     @abstractmethod
     def check(self) -> Message:
         """The fields of a `Verdict`."""
+
+    def tools(self) -> list[Message]:
+        """The schemas, if they could not be known before the task was opened."""
+        return []
 
     def can_fork(self) -> bool:
         return True
@@ -96,7 +102,7 @@ class Role:
             signal.signal(signal.SIGALRM, _time_is_up)
             _cap_memory(self._limits["memory_mb"])
             self._session = self._open(request["task"])
-            return {}
+            return {"tools": self._session.tools()}
         if request["op"] == "execute":
             return self._execute(request["calls"], request["answer"])
         try:
@@ -117,7 +123,8 @@ class Role:
             late = f"Error: the step was stopped at its limit of {self._limits['step_timeout']} seconds"
             results += [{"text": late, "failed": True}] * (len(calls) - len(results))
         failed = any(result["failed"] for result in results)
-        return {"results": results, "failed": failed} | self._session.after_step(answer, called=bool(calls))
+        made = [(name, arguments, result["text"]) for (name, arguments), result in zip(calls, results, strict=True)]
+        return {"results": results, "failed": failed} | self._session.after_step(answer, made)
 
     def _call(self, name: str, arguments: Arguments) -> Message:
         try:
