@@ -44,6 +44,7 @@ nav:
       - how-to/train-curator.md
       - how-to/train-actor.md
       - how-to/campaign.md
+      - how-to/workbench.md
       - how-to/scale.md
       - how-to/vllm.md
       - how-to/ray.md
