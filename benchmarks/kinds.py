@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import fmean
 
 from curator.report.failures import Failure, gather_failures
-from curator.report.kinds import UNLIKE, group_failures
+from curator.report.kinds import group_failures
 from curator.starter import program
 from curator.starter.mistakes import mistakes_of, option_rates
 from curator.starter.tasks import StarterTask, starter_tasks
@@ -63,7 +63,7 @@ def purity(labels: Sequence[Hashable], truths: Sequence[set[str]]) -> float:
 
 
 def groupings(failures: Sequence[Failure]) -> Mapping[str, list[Hashable]]:
-    kinds = {f: f.id if kind.name == UNLIKE else kind.name for kind in group_failures(failures) for f in kind.failures}
+    kinds = {f: kind.id if kind.shared else f.id for kind in group_failures(failures) for f in kind.failures}
     return {
         "the report's kinds": [kinds[f] for f in failures],
         "the same hint": [next((r.repair.repair_hint for r in f.attempts if r.repair), f.id) for f in failures],

@@ -116,7 +116,7 @@ class StoredRun:
         if self._closed:
             return None
         findings = Findings(self.rows(), [self._run])
-        lines = [(f"{answer.system}: {answer.headline}", " ".join(answer.paragraphs)) for answer in findings.answers]
+        lines = [(f"{one.system}: {one.headline}", " ".join(findings.paragraphs(one))) for one in findings.answers]
         lines.append(("quarantined", "\n".join(findings.quarantined.lines())))
         return html_table(repr(self)[1:-1], [*lines, *(("note", text) for text in self._run.header.notes.values())])
 

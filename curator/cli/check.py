@@ -15,13 +15,14 @@ from curator.cli.options import (
     play_flags,
     swe_tasks,
 )
+from curator.cli.report import updating
 from curator.cli.running import run_command
 from curator.cli.terminal import print_json, say
 from curator.commands.check import check_trajectories
 from curator.plan.runs import RunPlan
 from curator.worlds import WORLDS
 from replay.records import Check
-from replay.store.run import require_run, write_run
+from replay.store.run import require_run
 
 _STATUSES = ("reproduces", "drifts", "diverges", "quarantined", "not replayable")
 _TALLY = "{} reproduce, {} drift harmlessly, {} diverge, {} are quarantined, {} are not replayable."
@@ -40,7 +41,7 @@ def check(
 ) -> None:
     """Run each trajectory's actions again, with no model: does it reproduce? Fills in missing outputs and verdicts."""
     require_run(folder)
-    with write_run(folder) as run:
+    with updating(folder) as run:
         plan = RunPlan(run, flags.choices(config, **swe_tasks(tasks)))
         checks, _ = run_command(check_trajectories, plan, which or ())
         advice = f"If many differ, {WORLDS[plan.engine.kind].advice}"

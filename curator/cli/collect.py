@@ -16,6 +16,7 @@ from curator.cli.options import (
     exit_if_quarantined,
     play_flags,
 )
+from curator.cli.report import page_kept_fresh
 from curator.cli.running import run_command
 from curator.cli.terminal import print_json, say
 from curator.cli.views import print_estimate, usage_json
@@ -45,7 +46,8 @@ def collect(
     plan = plan_collection(out, flags.choices(config, seed=seed, token_budget=token_budget), tasks)
     if dry_run:
         return print_estimate(estimate_collect(plan, out, tasks, episodes), "episodes to play", as_json)
-    played, session = run_command(collect_tasks, plan, out, tasks, episodes)
+    with page_kept_fresh(out):
+        played, session = run_command(collect_tasks, plan, out, tasks, episodes)
     if as_json:
         spent = {"usage": usage_json(session.usage), "reused": session.progress.reused}
         print_json({"run": str(out), **played.tally, **spent})

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from curator.cli.options import Json, OptionalConfig, Overrides, SweTasksFile, swe_tasks
+from curator.cli.report import page_kept_fresh
 from curator.cli.terminal import note, print_json, say
 from curator.commands.imports import import_into_run, next_commands
 from curator.plan.choices import Choices
@@ -34,7 +35,8 @@ def import_logs(
 ) -> None:
     """Bring episodes that were played elsewhere. It needs no task data and no model."""
     flags = {"actor.name": actor, "engine.world": world} | swe_tasks(tasks)
-    result = import_into_run(Choices.of_command(config, flags, overrides), paths, out, task)
+    with page_kept_fresh(out):
+        result = import_into_run(Choices.of_command(config, flags, overrides), paths, out, task)
     for skipped in result.skipped:
         note(f"skipped: {skipped.message}", "yellow")
     dropped = sorted(result.dropped_fields)

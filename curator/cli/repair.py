@@ -23,7 +23,7 @@ from curator.cli.options import (
     play_flags,
     swe_tasks,
 )
-from curator.cli.report import report_on
+from curator.cli.report import report_on, updating
 from curator.cli.running import run_command
 from curator.cli.terminal import note, print_json, say
 from curator.cli.views import print_estimate, print_repair, usage_json
@@ -35,7 +35,7 @@ from curator.plan.runs import RunPlan
 from curator.repair.earlier import reused_in
 from curator.repair.rows import System, stored_proposals
 from replay.records import Proposal, Repair, Usage
-from replay.store.run import Run, read_run, require_run, write_run
+from replay.store.run import Run, read_run, require_run
 
 SystemName = Annotated[str | None, Option(metavar="NAME", help="The name that its rows go under.")]
 UNPROVEN = "These repairs are unproven: none was replayed, and an untested hint harms about as often as it helps."
@@ -58,7 +58,7 @@ def replay(
     """Try a hint of your own: HINT against BASE, from the same checkpoint and seeds."""
     check_hint(hint)
     require_run(folder)
-    with write_run(folder) as run:
+    with updating(folder) as run:
         plan = RunPlan(run, flags.choices(config, token_budget=token_budget, **swe_tasks(tasks)), None, other_actor)
         proposal = Proposal(raw=hint, repair=Repair(step_id=step, repair_hint=hint))
         row, _ = run_command(replay_repair, plan, which, proposal, system or OWN_HINT)
@@ -104,7 +104,7 @@ def repair(
     names["curator.vllm"] = curator_vllm
     chosen = flags.choices(config, **names, token_budget=token_budget, **swe_tasks(tasks))
     order = RepairOrder(which or (), limit, system, candidates)
-    with read_run(folder) if dry_run else write_run(folder) as run:
+    with read_run(folder) if dry_run else updating(folder) as run:
         plan = RunPlan(run, chosen, None, other_actor)
         if dry_run:
             return print_estimate(estimate_repair(plan, order, replays=not no_replay), "failures to repair", as_json)

@@ -1,35 +1,34 @@
 """`curator report`."""
 
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
 from rich import box
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option
 
+from curator.cli.kinds import kinds_json, print_kinds
 from curator.cli.options import Json
-from curator.cli.terminal import new_table, note, out, plain, print_json, say
+from curator.cli.terminal import note, out, plain, print_json, say
 from curator.cli.views import print_quarantined, usage_json
 from curator.evaluation.summary import Summary, summarise
 from curator.repair.earlier import reused_in
 from curator.repair.repeats import rows_of
-from curator.report.answers import TERMS, counted
+from curator.report.answers import TERMS
 from curator.report.findings import Findings
-from curator.report.kinds import Kind
-from curator.report.page import write_page
+from curator.report.page import is_stale, write_page
 from curator.report.tables import MEANINGS, METHOD, TextTable, text_tables, to_csv, to_markdown
 from curator.report.tradeoffs import coverage_table, worth_table
 from replay.errors import BadInput
 from replay.records import Row, Usage
 from replay.store.jsonl import read_records
-from replay.store.run import Run, read_run
+from replay.store.run import Run, read_run, write_run
 
 Form = Literal["table", "json", "csv", "markdown"]
-_LISTED = 8
 
 
 def report(
@@ -54,13 +53,43 @@ def report(
         if tokens and not findings.worth:
             raise BadInput("--tokens needs a run whose repairs were replayed, with the tokens of their branches")
         notes = dict.fromkeys(text for run in runs for text in run.header.notes.values())
+        # The pages come first, since printing ends when a reader such as `head` has had enough.
+        pages = [_try_page(run, *((summary, findings) if len(paths) == 1 else ())) for run in runs]
         print_summary(summary, list(notes), "json" if as_json else form, None, findings, kinds, tokens)
-        for run in runs:
-            try:
-                page = write_page(run, summary, findings) if len(paths) == 1 else write_page(run)
-                note(f"The report: {page}")
-            except OSError as error:
-                note(f"warning: cannot write report.html in {run.folder}: {error.strerror}", "yellow")
+        for page in filter(None, pages):
+            note(f"The report: {page}")
+
+
+def _try_page(run: Run, summary: Summary | None = None, findings: Findings | None = None) -> Path | None:
+    try:
+        return write_page(run, summary, findings)
+    except OSError as error:
+        note(f"warning: cannot write report.html in {run.folder}: {error.strerror}", "yellow")
+        return None
+
+
+@contextmanager
+def page_kept_fresh(folder: Path) -> Iterator[None]:
+    """Around a command that adds to a run. If the run has a page, that is brought up to date, also after an error."""
+    try:
+        yield
+    except Exception:  # An interrupt is not kept waiting.
+        _refresh_page(folder)
+        raise
+    _refresh_page(folder)
+
+
+@contextmanager
+def updating(folder: Path) -> Iterator[Run]:
+    with page_kept_fresh(folder), write_run(folder) as run:
+        yield run
+
+
+def _refresh_page(folder: Path) -> None:
+    with suppress(BadInput, OSError):
+        if is_stale(folder):
+            with read_run(folder) as run:
+                _try_page(run)
 
 
 def report_on(
@@ -73,8 +102,9 @@ def report_on(
     reused = reused or reused_in(run)
     if own or any(reused.values()):  # Otherwise the result is just what `report` gives.
         own["reused"] = reused
+    page = write_page(run, summary, findings)
     print_summary(summary, list(run.header.notes.values()), "json" if as_json else "table", own, findings)
-    return write_page(run, summary, findings)
+    return page
 
 
 def print_summary(
@@ -92,8 +122,8 @@ def print_summary(
     if form == "json":
         result = summary.model_dump() | {"notes": notes, **(of_command or {})}
         result |= {"quarantined": findings.quarantined} if findings and lost else {}
-        # Only when asked: the rest follows from rows alone, and is the same for a run and for its rows.jsonl.
-        result |= _kinds_json(findings) if findings and every_kind else {}
+        result |= _answers_json(findings) if findings else {}
+        result |= kinds_json(findings) if findings and every_kind else {}
         result |= {"tokens": findings.worth} if findings and tokens else {}
         print_json(result | ({"abstention": findings.coverage} if findings and findings.coverage else {}))
     elif form == "csv":
@@ -104,14 +134,14 @@ def print_summary(
         say("There are no rows. `curator repair RUN` makes one for each failed trajectory.")
         print_quarantined(lost)
         if findings and form == "table":
-            _print_kinds(findings, every_kind)
+            print_kinds(findings, every_kind)
     elif form == "markdown":
         sys.stdout.write(to_markdown(summary, [*lost, *notes]))
     else:
         if findings:
             _print_answers(findings)
             print_quarantined(lost)
-            _print_kinds(findings, every_kind)
+            print_kinds(findings, every_kind)
         tables = text_tables(summary)
         tables += [worth_table(findings.worth)] if findings and tokens else []
         tables += [coverage_table(*own) for own in findings.coverage.items()] if findings else []
@@ -128,43 +158,15 @@ def _print_answers(findings: Findings) -> None:
     for answer in findings.answers:
         if not answer.control_of:
             say(f"{answer.system}: {answer.headline}", "bold")
-            out.print(plain("\n".join(answer.paragraphs) + "\n"))
+            out.print(plain("\n".join(findings.paragraphs(answer)) + "\n"))
     out.print(plain(TERMS + "\n", "dim"))
 
 
-def _print_kinds(findings: Findings, everything: bool) -> None:
-    most, tasks = None if everything else _LISTED, list(findings.unrepaired.items())
-    if findings.kinds:
-        say("What goes wrong", "bold")
-        numbers = (Column(title, justify="right", no_wrap=True) for title in ("failures", "repaired"))
-        words = Column("kind, and the hint that works best", overflow="fold")
-        table = new_table(*numbers, words)
-        for kind in findings.kinds[:most]:
-            share = f"{kind.repaired / kind.tried:.0%}" if kind.tried else "-"
-            share += f", {kind.quarantined} quarantined" if kind.quarantined else ""
-            best = f"\n{kind.best.text} (mean U {kind.best.mean_u:+.2f})" if kind.best else ""
-            table.add_row(str(len(kind.failures)), share, Text.assemble(plain(kind.name), plain(best, "cyan")))
-        out.print(table, "")
-    if tasks:
-        count = counted(sum(len(failures) for _, failures in tasks), "failure")
-        listed = ", ".join(f"{task} ({len(failures)})" for task, failures in tasks[:most])
-        out.print(plain(f"Repaired by no system: {count}. By task: {listed}\n"))
-    if most and max(len(findings.kinds), len(tasks)) > most:
-        say(f"These are the first {most}. `curator report --kinds` lists them all.\n", "dim")
-
-
-def _kinds_json(findings: Findings) -> dict[str, object]:
-    def described(kind: Kind) -> dict[str, object]:
-        counts = {
-            "n": len(kind.failures),
-            "tried": kind.tried,
-            "repaired": kind.repaired,
-            "quarantined": kind.quarantined,
-        }
-        return {"name": kind.name, **counts, "best_hint": kind.best, "trajectory_ids": [f.id for f in kind.failures]}
-
-    unrepaired = {task: [failure.id for failure in failures] for task, failures in findings.unrepaired.items()}
-    return {"kinds": [described(kind) for kind in findings.kinds], "unrepaired": unrepaired}
+def _answers_json(findings: Findings) -> dict[str, object]:
+    """A file of rows gives the same `answers` as its run, and no `totals`."""
+    totals = {"episodes": findings.episodes, "failures": len(findings.failures), "costs": findings.prices}
+    answers = {answer.system: answer for answer in findings.answers}
+    return {"answers": answers, "totals": totals} if findings.episodes else {"answers": answers}
 
 
 def _print_table(table: TextTable) -> None:

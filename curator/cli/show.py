@@ -13,6 +13,7 @@ from curator.evaluation.metrics import row_utility
 from curator.repair.repeats import rows_of
 from curator.report.answers import describe_row
 from curator.report.findings import Findings
+from curator.report.mistakes import one_line
 from replay.store.run import Run, read_run
 
 
@@ -42,7 +43,10 @@ def _list(run: Run, as_json: bool) -> None:
             include={"id", "task_id", "actor", "verdict", "ending", "flags", "fault", "origin"}
         )
         entries.append(brief | {"num_steps": len(trajectory.steps), "u": utilities[trajectory.id]})
-        lines.append((trajectory.id, len(trajectory.steps), outcome_text(trajectory), trajectory.instruction[:200]))
+        outcome = outcome_text(trajectory)
+        if trajectory.verdict and trajectory.verdict.reason:
+            outcome += plain(f"\n{one_line(trajectory.verdict.reason)}", "dim")
+        lines.append((trajectory.id, len(trajectory.steps), outcome, trajectory.instruction[:200]))
     if as_json:
         print_json(sorted(entries, key=lambda entry: str(entry["id"])))
         return
@@ -70,4 +74,4 @@ def _read(run: Run, which: str) -> None:
         repair = stored.proposal.repair
         unproven = repair not in tried and not run.rows.get((stored.system, trajectory.id))
         if repair and stored.trajectory_id == trajectory.id and unproven:
-            say(f"{stored.system}: step {repair.step_id}, {repair.repair_hint!r}, unproven")
+            say(f"{stored.system}: step {repair.step_id}, '{repair.repair_hint}', unproven")

@@ -17,6 +17,7 @@ from curator.cli.options import (
     exit_if_quarantined,
     play_flags,
 )
+from curator.cli.report import updating
 from curator.cli.running import run_command
 from curator.cli.terminal import new_table, out, plain, print_json, say
 from curator.commands.replay import sweep_steps
@@ -24,7 +25,7 @@ from curator.evaluation.sweep import Rate, Sweep
 from curator.plan.runs import RunPlan
 from curator.repair.earlier import reused_in
 from replay.records import Trajectory
-from replay.store.run import require_run, write_run
+from replay.store.run import require_run
 
 _BAR = 8
 
@@ -43,7 +44,7 @@ def sweep(
 ) -> None:
     """Measure the pass rate from every checkpoint of one trajectory, with and without a hint."""
     require_run(folder)
-    with write_run(folder) as run:
+    with updating(folder) as run:
         plan = RunPlan(run, flags.choices(config, token_budget=token_budget), None, other_actor)
         result, _ = run_command(sweep_steps, plan, which, hint, samples)
         trajectory = run.find(which)

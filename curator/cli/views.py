@@ -34,6 +34,11 @@ def outcome_text(episode: Episode) -> Text:
     return Text(", ").join([verdict, *(plain(text) for text in notes if text)])
 
 
+def print_reason(verdict: Verdict | None) -> None:
+    if verdict and verdict.reason:
+        say(f"The check: {verdict.reason}")
+
+
 def print_trajectory(trajectory: Trajectory) -> None:
     say(f"{trajectory.id} by {trajectory.actor}", "bold")
     if origin := trajectory.origin:
@@ -52,6 +57,7 @@ def print_trajectory(trajectory: Trajectory) -> None:
             say(f"User: {message.content}", "bold")
     out.rule(style="dim")
     out.print(outcome_text(trajectory))
+    print_reason(trajectory.verdict)
 
 
 def print_repair(run: Run, row: Row) -> None:
@@ -63,6 +69,7 @@ def print_repair(run: Run, row: Row) -> None:
     say(f"Task {trajectory.task_id}: {trajectory.instruction}", "bold")
     out.print(Text.assemble("The actor ", outcome_text(trajectory), ":"))
     out.print(_steps(trajectory.steps, 0, marked=step_id))
+    print_reason(trajectory.verdict)
     say(f"\n{row.system}: go back to step {step_id}.\nGuidance: {hint}", "bold")
 
     gaps = {pair.seed: abs(pair.hint.score - pair.base.score) for pair in row.pairs if pair.hint and pair.base}
@@ -74,6 +81,7 @@ def print_repair(run: Run, row: Row) -> None:
             if branch:
                 out.print(Text.assemble(f"\n{name} branch, seed {seed}, ", outcome_text(branch), ":"))
                 out.print(_steps(branch.steps, step_id, marked=parting))
+                print_reason(branch.verdict)
         if parting is not None:
             say(f"\nHINT and BASE part at step {parting}.", "dim")
 

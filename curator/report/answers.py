@@ -1,16 +1,19 @@
 """Did each system help? The answer in words, which the page and the terminal share."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
-from curator.evaluation.intervals import Interval, mean_interval
-from curator.evaluation.metrics import Metric, is_repaired, passes_unaided, row_utility
+import numpy as np
+
+from curator.evaluation.intervals import Estimate, Interval, draw_scenarios
+from curator.evaluation.metrics import NO_REPAIR, Metric, effect_of, is_repaired, passes_unaided, row_utility
 from curator.repair.repeats import distinct_rows, is_one_sample
 from curator.report.costs import SystemCost
 from curator.report.failures import Failure
+from curator.report.tables import format_figure
 from replay.branching.utility import exceeds
 from replay.records import Row, scenario_of
 
@@ -33,10 +36,12 @@ _COMPARED: dict[Clarity, str] = {
 TERMS = (
     "A system is a curator, or another source of hints. It picks a step of a failed episode and writes a hint. The "
     "episode is replayed from that step with the hint (HINT) and without (BASE), by default three times each. A "
-    "failure is repaired if a replay with the hint passes, and passes with no hint if one of the others does. A result "
-    "is clear if its 95% interval, the range that the cases leave plausible, does not hold zero."
+    "failure is repaired if a replay with the hint passes, and passes with no hint if one of the others does. A repair "
+    "did harm if its replays did worse than those with no hint. A result is clear if its 95% interval, the range that "
+    "the cases leave plausible, does not hold zero."
 )
 _GAIN = Metric("gain", "gain", -1, 1)
+_RATE = Metric("rate", "rate")
 
 
 @dataclass(frozen=True)
@@ -50,13 +55,19 @@ class Gain:
     interval: Interval | None
 
     @classmethod
-    def of(cls, differences: Sequence[tuple[Row, float]]) -> "Gain":
-        values = [(scenario_of(row.task_id, row.scenario), value) for row, value in differences]
-        scenarios = len({scenario for scenario, _ in values})
+    def of(cls, differences: Sequence[tuple[Row, float]], unplayed: Sequence[Row] = ()) -> "Gain":
+        """Each actor weighs the same, as in the tables. The `unplayed` rows gained nothing, and are no cases."""
+        scenarios = len({scenario_of(row.task_id, row.scenario) for row, _ in differences})
         cases = len(distinct_rows(row for row, _ in differences))
+        if not (values := [*differences, *((row, 0.0) for row in unplayed)]):
+            return cls(0, 0, 0.0, None)
+        families = np.unique([scenario_of(row.task_id, row.scenario) for row, _ in values], return_inverse=True)[1]
+        actors = np.unique([row.actor for row, _ in values], return_inverse=True)[1]
+        sums = np.zeros((families.max() + 1, actors.max() + 1, 1, 2))
+        np.add.at(sums, (families, actors, 0), [(value, 1) for _, value in values])
+        estimate = Estimate(sums, draw_scenarios(len(sums)))
         enough = cases >= FEWEST_FAILURES and scenarios >= FEWEST_SCENARIOS
-        mean = fmean(value for _, value in values) if values else 0.0
-        return cls(cases, scenarios, mean, mean_interval(values, _GAIN) if enough else None)
+        return cls(cases, scenarios, float(estimate.values[0]), estimate.interval(0, _GAIN) if enough else None)
 
     @property
     def clarity(self) -> Clarity:
@@ -71,46 +82,92 @@ class Gain:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    system: str
+    n: int
+    """The failures that both tried."""
+    gain: Gain
+    clarity: Clarity
+
+
+@dataclass(frozen=True)
 class Answer:
+    """One system's figures. Its sentences are made from these alone, so the JSON has all that they say."""
+
     system: str
     control_of: str | None
     clarity: Clarity
-    paragraphs: Sequence[str]
-    """What it repaired, how sure that is, what it cost, and how it compares."""
+    n: int
+    repaired: int
+    replayed: int
+    passed_unaided: int
+    helped: int
+    harmed: int
+    invalid: int
+    abstained: int
+    quarantined: int
+    unpaired: int
+    paired: int
+    one_sample: int
+    mean_pass_at_3: float
+    base_pass: float | None
+    """The share of BASE branches that passed. None unless every row that counts has all of them."""
+    gain: Gain
+    against: Comparison | None
 
     @property
     def headline(self) -> str:
         return HEADLINES[self.clarity]
 
+    def paragraphs(self, cost: "Price | None" = None) -> list[str]:
+        """What it repaired, how sure that is, what it cost, and how it compares."""
+        parts = [_repairs(self), _replays(self), [str(cost or "")], _comparison(self.against)]
+        return list(filter(None, map(" ".join, parts)))
 
-def give_answers(failures: Sequence[Failure], costs: Mapping[str, SystemCost]) -> list[Answer]:
+
+@dataclass(frozen=True)
+class Price:
+    """A system's tokens. Only a run knows them, and a file of rows does not."""
+
+    tokens: int
+    per_repaired: int | None
+    curator_tokens: int
+    replay_tokens: int
+
+    @classmethod
+    def of(cls, cost: SystemCost, repaired: int) -> "Price":
+        total = cost.curator_tokens + cost.replay_tokens
+        return cls(total, round(total / repaired) if repaired else None, cost.curator_tokens, cost.replay_tokens)
+
+    def __str__(self) -> str:
+        each = "" if self.per_repaired is None else f", or {self.per_repaired:,} for each failure repaired"
+        return (
+            f"It cost {self.tokens:,} tokens{each}. The curator read and wrote {self.curator_tokens:,}, and the "
+            f"replays with its hints {self.replay_tokens:,}."
+        )
+
+
+def give_answers(failures: Sequence[Failure]) -> list[Answer]:
     """The system whose replays pass most comes first. Those with too few cases follow the rest, and controls last."""
     systems: dict[str, list[Row]] = defaultdict(list)
     for failure in failures:
         for row in failure.rows:
             systems[row.system].append(row)
-    gains = {name: _gain_over_base(rows) for name, rows in systems.items()}
+    alone = (_answer(name, rows) for name, rows in systems.items())
+    ranked = sorted(alone, key=lambda a: (bool(a.control_of), a.clarity == "few", -a.mean_pass_at_3, a.system))
 
-    def rank(name: str) -> tuple[bool, bool, float, str]:
-        rates = [_hint_rate(row) for row in systems[name] if row.status != "quarantined"]
-        return any(row.control for row in systems[name]), gains[name].clarity == "few", -fmean(rates or [0]), name
+    def compared(answer: Answer) -> Answer:
+        rows = systems[answer.system]
+        rival = next(name for name in (answer.control_of, rows[0].parent, ranked[0].system) if name and name in systems)
+        return answer if rival == answer.system else replace(answer, against=_compare(rows, rival, systems[rival]))
 
-    answers, order = [], sorted(systems, key=rank)
-    for name in order:
-        rows = systems[name]
-        control_of = next((row.control.of for row in rows if row.control), None)
-        parts = [_repairs(rows), _replays(rows, gains[name]), _cost(rows, costs.get(name))]
-        rival = next((other for other in (control_of, rows[0].parent, order[0]) if other in systems), name)
-        if rival != name:
-            parts.append(_comparison(rows, rival, systems[rival]))
-        answers.append(Answer(name, control_of, gains[name].clarity, list(filter(None, map(" ".join, parts)))))
-    return answers
+    return list(map(compared, ranked))
 
 
 def describe_row(row: Row) -> str:
-    """In one line, such as: step 2, 'Read every page.', U = +1.12."""
+    """Such as: step 2, 'Read every page.', U = +1.12."""
     u = row_utility(row)
-    said = f"step {row.repair.step_id}, {row.repair.repair_hint!r}" if row.repair else row.status
+    said = f"step {row.repair.step_id}, '{row.repair.repair_hint}'" if row.repair else row.status
     return ", ".join(filter(None, (said, row.reason if u is None else describe_utility(row))))
 
 
@@ -131,34 +188,81 @@ def _base_rate(row: Row) -> float:
     return sum(pair.base.passed for pair in row.pairs if pair.base) / row.replays
 
 
-def _gain_over_base(rows: Sequence[Row]) -> Gain:
-    return Gain.of([(row, _hint_rate(row) - _base_rate(row)) for row in rows if row_utility(row) is not None])
+def _answer(system: str, rows: Sequence[Row]) -> Answer:
+    effects, paired = Counter(map(effect_of, rows)), [row for row in rows if row_utility(row) is not None]
+    counting = [row for row in rows if row.status != "quarantined"]
+    unplayed = [row for row in rows if row.status in NO_REPAIR]
+    gain = Gain.of([(row, _hint_rate(row) - _base_rate(row)) for row in paired], unplayed)
+    return Answer(
+        system=system,
+        control_of=next((row.control.of for row in rows if row.control), None),
+        clarity=gain.clarity,
+        n=len(counting),
+        repaired=sum(map(is_repaired, rows)),
+        replayed=len(counting) - len(unplayed),
+        passed_unaided=sum(map(passes_unaided, rows)),
+        helped=effects["helped"],
+        harmed=effects["harmed"],
+        invalid=effects["invalid"],
+        abstained=effects["abstained"],
+        quarantined=effects["quarantined"],
+        unpaired=effects["unpaired"],
+        paired=len(paired),
+        one_sample=sum(map(is_one_sample, paired)),
+        mean_pass_at_3=_pass_rate(counting, _hint_rate),
+        base_pass=_pass_rate(paired, _base_rate) if paired and len(paired) == len(counting) else None,
+        gain=gain,
+        against=None,
+    )
 
 
-def _repairs(rows: Sequence[Row]) -> Iterator[str]:
-    statuses = [row.status for row in rows]
-    if tried := len(rows) - statuses.count("quarantined"):
-        yield f"It repaired {sum(map(is_repaired, rows)):,} of {counted(tried, 'failure')}."
-    if "ok" in statuses:
-        replayed = f"{statuses.count('ok'):,}" + " that were replayed" * (statuses.count("ok") < tried)
-        yield f"With no hint, {sum(map(passes_unaided, rows)):,} of the {replayed} passed."
-    if count := statuses.count("invalid"):
-        yield f"For {count:,} its output was no valid repair (invalid)."
-    if count := statuses.count("abstained"):
-        yield f"For {count:,} it chose to give no hint (abstained)."
-    if count := statuses.count("quarantined"):
-        yield f"Not counted: {counted(count, 'failure')} lost to a fault (quarantined)."
-    if count := sum(row.status == "ok" and not row.complete for row in rows):
-        yield f"For {count:,} a replay with no hint was quarantined."
+def _pass_rate(rows: Sequence[Row], rate: Callable[[Row], float]) -> float:
+    """As mean-pass@3 is: over each actor's replays, and then over the actors."""
+    actors = defaultdict(list)
+    for row in rows:
+        actors[row.actor].append(row)
+    shares = [sum(round(rate(r) * r.replays) for r in own) / sum(r.replays for r in own) for own in actors.values()]
+    return fmean(shares or [0])
 
 
-def _replays(rows: Sequence[Row], gain: Gain) -> Iterator[str]:
-    if paired := [row for row in rows if row_utility(row) is not None]:
-        hinted, plain = (fmean(map(rate, paired)) for rate in (_hint_rate, _base_rate))
-        yield f"Of all its replays, {hinted:.0%} passed with the hint and {plain:.0%} without: {gain}."
-    if single := sum(map(is_one_sample, paired)):
-        yield f"For {counted(single, 'failure')}, all seeds gave the same replays, which count as one sample."
-    if gain.cases < len(paired):
+def _compare(rows: Sequence[Row], rival: str, theirs: Sequence[Row]) -> Comparison | None:
+    rates = {(r.actor, r.identity, r.trajectory_id): _hint_rate(r) for r in theirs if r.status != "quarantined"}
+    keyed = ((row, (row.actor, row.identity, row.trajectory_id)) for row in rows if row.status != "quarantined")
+    shared = [(row, _hint_rate(row) - rates[key]) for row, key in keyed if key in rates]
+    gain = Gain.of(shared)
+    return Comparison(rival, len(shared), gain, gain.clarity) if shared else None
+
+
+def _repairs(answer: Answer) -> Iterator[str]:
+    if answer.n:
+        yield f"It repaired {answer.repaired:,} of {counted(answer.n, 'failure')}."
+    if answer.replayed:
+        replayed = f"{answer.replayed:,}" + (" that were replayed" if answer.replayed < answer.n else "")
+        yield f"With no hint, {answer.passed_unaided:,} of the {replayed} passed."
+    if answer.paired:
+        yield f"{counted(answer.helped, 'repair')} helped, and {answer.harmed:,} did harm."
+    if answer.invalid:
+        yield f"For {answer.invalid:,} its output was no valid repair (invalid)."
+    if answer.abstained:
+        yield f"For {answer.abstained:,} it chose to give no hint (abstained)."
+    if answer.quarantined:
+        yield f"Not counted: {counted(answer.quarantined, 'failure')} lost to a fault (quarantined)."
+    if answer.unpaired:
+        yield f"For {answer.unpaired:,} a replay with no hint was quarantined."
+
+
+def _replays(answer: Answer) -> Iterator[str]:
+    gain, hinted = answer.gain, f"{_percent(answer.mean_pass_at_3)} passed with the hint"
+    if answer.base_pass is not None:
+        yield f"Of all its replays, {hinted} and {_percent(answer.base_pass)} without: {gain}."
+    elif answer.paired:
+        yield f"Of all its replays, {hinted}. The gain over no hint is {gain}."
+        if answer.replayed < answer.n:
+            yield "In both, a failure with no hint counts as replays that fail and gain nothing."
+    if answer.one_sample:
+        alike = counted(answer.one_sample, "failure")
+        yield f"For {alike}, all seeds gave the same replays, which count as one sample."
+    if gain.cases < answer.paired:
         yield f"Failures that repeat another count once, which leaves {gain.cases:,}."
     if gain.clarity == "few":
         yield (
@@ -167,23 +271,14 @@ def _replays(rows: Sequence[Row], gain: Gain) -> Iterator[str]:
         )
 
 
-def _cost(rows: Sequence[Row], cost: SystemCost | None) -> Iterator[str]:
-    if cost and (total := cost.curator_tokens + cost.replay_tokens):
-        repaired = sum(map(is_repaired, rows))
-        each = f", or {round(total / repaired):,} for each failure repaired" if repaired else ""
+def _comparison(against: Comparison | None) -> Iterator[str]:
+    if against:
         yield (
-            f"It cost {total:,} tokens{each}. The curator read and wrote {cost.curator_tokens:,}, and the replays "
-            f"with its hints {cost.replay_tokens:,}."
+            f"Against {against.system}, on only the {counted(against.n, 'failure')} that both tried, its pass rate "
+            f"differs by {against.gain}: {_COMPARED[against.clarity]}."
         )
 
 
-def _comparison(rows: Sequence[Row], rival: str, theirs: Sequence[Row]) -> Iterator[str]:
-    rates = {(r.actor, r.identity, r.trajectory_id): _hint_rate(r) for r in theirs if r.status != "quarantined"}
-    keyed = ((row, (row.actor, row.identity, row.trajectory_id)) for row in rows if row.status != "quarantined")
-    shared = [(row, _hint_rate(row) - rates[key]) for row, key in keyed if key in rates]
-    if shared:
-        gain = Gain.of(shared)
-        yield (
-            f"Against {rival}, on only the {counted(len(shared), 'failure')} that both tried, its pass rate differs by "
-            f"{gain}: {_COMPARED[gain.clarity]}."
-        )
+def _percent(share: float) -> str:
+    """Rounded as in the tables."""
+    return f"{format_figure(share, _RATE)}%"

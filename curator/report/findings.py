@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from curator.evaluation.abstention import Coverage, coverage_curve
-from curator.report.answers import Answer, give_answers
+from curator.report.answers import Answer, Price, give_answers
 from curator.report.budgets import Worth, worth_by_system
 from curator.report.costs import system_costs
 from curator.report.failures import Failure, gather_failures, unrepaired_by_task
 from curator.report.kinds import Kind, group_failures
 from curator.report.quarantine import Quarantined, find_quarantined
 from replay.records import Row
-from replay.store.run import Run
+from replay.store.run import Run, Sentence
 
 
 class Findings:
@@ -23,7 +23,21 @@ class Findings:
 
     @cached_property
     def answers(self) -> list[Answer]:
-        return give_answers(self.failures, system_costs(self._runs))
+        return give_answers(self.failures)
+
+    @cached_property
+    def prices(self) -> dict[str, Price]:
+        """By system, where the tokens are known."""
+        costs = system_costs(self._runs)
+        prices = {a.system: Price.of(costs[a.system], a.repaired) for a in self.answers if a.system in costs}
+        return {system: price for system, price in prices.items() if price.tokens}
+
+    def paragraphs(self, answer: Answer) -> list[str]:
+        return answer.paragraphs(self.prices.get(answer.system))
+
+    @property
+    def episodes(self) -> int:
+        return sum(len(run.trajectories) for run in self._runs)
 
     @cached_property
     def quarantined(self) -> Quarantined:
@@ -47,7 +61,13 @@ class Findings:
 
     @cached_property
     def kinds(self) -> list[Kind]:
-        return group_failures(self.failures)
+        return group_failures(self.failures, reasons=True)
+
+    @cached_property
+    def sentences(self) -> dict[str, Sentence]:
+        """What a model wrote of each kind, by the kind's id. A kind whose name has changed since has none."""
+        stored = {(key, own.name): own for run in self._runs for key, own in run.header.sentences.items()}
+        return {kind.id: stored[kind.id, kind.name] for kind in self.kinds if (kind.id, kind.name) in stored}
 
     @cached_property
     def kind_of(self) -> dict[Failure, int]:

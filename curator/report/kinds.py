@@ -1,25 +1,27 @@
-"""Group failures by the kind of their mistake. Failures whose clues are alike are of one kind."""
+"""Group failures by what went wrong in them."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
-import scipy  # Its submodules load on first use.
 
-from curator.evaluation.metrics import row_utility
+from curator.evaluation.metrics import effect_of, row_utility
 from curator.repair.repeats import distinct_rows
-from curator.report.clues import Clues, Words, commonest, find_clues
+from curator.report.clues import CHECK, Clue, Clues, find_clues
 from curator.report.failures import Failure
-from curator.report.likeness import NO_GROUP, extend_groups, own_groups, tf_idf, unit_rows
+from curator.report.likeness import NO_GROUP, extend_groups, own_groups, tf_idf
+from curator.report.mistakes import Mistake, one_line
 from replay.branching.utility import exceeds
+from replay.files import digest
+from replay.records import Row
 
-LIKENESS = 0.25
-"""Two groups are joined while the mean cosine between their failures is above this."""
-_WEIGHTS = {"hinted": 0.7, "changed": 1.0, "blamed": 0.35}
-_NAMED_WORDS = 4
-UNLIKE = "Unlike any other failure"
+UNKNOWN = "Cause unknown"
+_NAMED_DETAILS = 3
+_HINT_LIKENESS = 0.4
+Key = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -27,19 +29,47 @@ class BestHint:
     text: str
     mean_u: float
     uses: int
+    """The failures that it was tried on."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """One failure of a kind. Each text is empty if there is none."""
+
+    trajectory_id: str
+    task: str
+    step_id: int | None
+    before: str
+    result: str
+    after: str
+    """What an episode that passed did in place of `before`."""
+    passing_task: str | None
+    """The task of that episode, if it is another."""
+    hint: str
+    reason: str
+    """The check's."""
 
 
 @dataclass(frozen=True)
 class Kind:
+    id: str
+    """It stays the same as the run grows."""
     name: str
     """Words in backticks are code."""
     failures: Sequence[Failure]
     best: BestHint | None
+    example: Example
+    also: Sequence[Failure] = ()
+    """Failures that make this mistake too, and are counted under a commoner one."""
 
     @property
     def shared(self) -> bool:
-        """False for the leftovers, which have nothing in common."""
-        return self.name != UNLIKE
+        """False for the failures with no evidence, which need have nothing in common."""
+        return self.name != UNKNOWN
+
+    @property
+    def quotes_check(self) -> bool:
+        return self.name.startswith(CHECK)
 
     @property
     def tried(self) -> int:
@@ -55,64 +85,110 @@ class Kind:
         return sum(failure.repaired for failure in self.failures)
 
 
-def group_failures(failures: Sequence[Failure]) -> list[Kind]:
-    """Each failure is in one kind, and the largest kind comes first. Those with no hint are grouped by symptom."""
-    clues = {failure: find_clues(failure) for failure in failures}
-    hinted = [failure for failure in failures if clues[failure].hinted or clues[failure].changed]
-    groups, named = defaultdict[int, list[Failure]](list), defaultdict[str, list[Failure]](list)
-    for failure, label in zip(hinted, _cluster([clues[failure] for failure in hinted]), strict=True):
+def group_failures(failures: Sequence[Failure], *, reasons: bool = False) -> list[Kind]:
+    """Each failure is in one kind, and the largest comes first. With `reasons`, a kind may quote the check."""
+    made = _mistakes(find_clues(failures, reasons=reasons))
+    made |= _by_helpful_hint([failure for failure in failures if not made[failure]])
+    having = defaultdict[Key, dict[Failure, Clue]](dict)
+    for failure, clues in made.items():
+        for clue in clues or [Clue(Mistake(UNKNOWN))]:
+            having[clue.mistake.key].setdefault(failure, clue)
+
+    kinds, placed = [], set[Failure]()
+    for key in sorted(having, key=lambda key: (-len(having[key]), key)):
+        if members := {failure: clue for failure, clue in having[key].items() if failure not in placed}:
+            also = [failure for failure in having[key] if failure in placed]
+            best = None if key[0] == UNKNOWN else _best_hint(list(members))
+            kinds.append(
+                Kind(digest(key)[:8], _name(members), list(members), best, _example(members, made, reasons), also)
+            )
+            placed.update(members)
+    return sorted(kinds, key=lambda kind: (not kind.shared, -len(kind.failures), kind.name))
+
+
+def _mistakes(clues: Mapping[Failure, Clues]) -> dict[Failure, list[Clue]]:
+    """A later difference from a pass may be harmless, and so may one from another task's. So it counts only if it is
+    what first goes wrong in some failure."""
+    proven = {own.shown[0].mistake.key for own in clues.values() if own.shown}
+    suspected = Counter(own.suggested[0].mistake.key for own in clues.values() if own.suggested)
+    known = proven | {key for key, count in suspected.items() if count > 1}
+    return {
+        failure: [clue for clue in (*own.shown, *own.suggested) if clue.mistake.key in known] or own.signs[:1]
+        for failure, own in clues.items()
+    }
+
+
+def _by_helpful_hint(failures: Sequence[Failure]) -> dict[Failure, list[Clue]]:
+    """Where the episodes show nothing, a hint that helped is evidence too. Those in like words are one kind."""
+    helped = {failure: [row for row in failure.attempts if effect_of(row) == "helped"] for failure in failures}
+    best = {failure: max(rows, key=lambda row: row_utility(row) or 0) for failure, rows in helped.items() if rows}
+    hints = {failure: row.repair.repair_hint for failure, row in best.items() if row.repair and not row.leak}
+    if not hints:
+        return {}
+    labels = np.full(len(hints), NO_GROUP)
+    vectors = tf_idf([dict.fromkeys(re.findall(r"\w+|\S", hint.lower()), 1.0) for hint in hints.values()])
+    extend_groups(vectors, labels, labels == NO_GROUP, _HINT_LIKENESS)
+    groups = defaultdict[int, list[Failure]](list)
+    for failure, label in zip(hints, own_groups(labels), strict=True):
         groups[label].append(failure)
+    found = {}
     for members in groups.values():
-        named[_name([clues[member] for member in members]) if len(members) > 1 else UNLIKE] += members
-    for failure in failures:
-        if not (clues[failure].hinted or clues[failure].changed):
-            named[clues[failure].symptom].append(failure)
-    kinds = [Kind(name, members, None if name == UNLIKE else _best_hint(members)) for name, members in named.items()]
-    return sorted(kinds, key=lambda kind: (kind.name == UNLIKE, -len(kind.failures), kind.name))
+        usual = Counter(hints[failure] for failure in members).most_common(1)[0][0]
+        found |= {f: [Clue(Mistake(f"Needs a hint such as “{one_line(usual)}”"), hint=hints[f])] for f in members}
+    return found
 
 
-def _cluster(clues: Sequence[Clues]) -> list[int]:
-    """A label for each.
-
-    Only a failure with a passing replay shows what had to change. Were all compared on that, the repaired and the
-    unrepaired would fall into separate kinds. So those that show it form groups, and the rest join by other clues.
-    """
-    if not clues:
-        return []
-    parts = {part: weight * tf_idf([getattr(own, part) for own in clues]) for part, weight in _WEIGHTS.items()}
-    labels, shown = np.full(len(clues), NO_GROUP), np.array([bool(own.changed) for own in clues])
-    for wanted, names in ((shown, _WEIGHTS), (~shown, ("hinted", "blamed"))):
-        vectors = unit_rows(scipy.sparse.hstack([parts[name] for name in names], format="csr"))
-        extend_groups(vectors, labels, wanted, LIKENESS)
-    return own_groups(labels)
+def _name(members: Mapping[Failure, Clue]) -> str:
+    """Such as: Writes `>` in place of `>=`, `<` in place of `<=`."""
+    mistakes = [clue.mistake for clue in members.values()]
+    details = [detail for detail, _ in Counter(mistake.detail for mistake in mistakes).most_common() if detail]
+    more = f" and {len(details) - _NAMED_DETAILS} more" if details[_NAMED_DETAILS:] else ""
+    return f"{mistakes[0].lead} {', '.join(details[:_NAMED_DETAILS])}{more}".strip()
 
 
-def _name(members: Sequence[Clues]) -> str:
-    """Such as: Fixes add `>=` and drop `>`; hints say “bound, equal”."""
+def _example(members: Mapping[Failure, Clue], made: Mapping[Failure, Sequence[Clue]], reasons: bool) -> Example:
+    """If there is one, a failure with this mistake alone, in its commonest form, that a hint repaired."""
+    usual = Counter(clue.mistake.detail for clue in members.values())
 
-    def usual(documents: Sequence[Words], share: float) -> list[str]:
-        least = max(share * len(documents), min(2, len(documents)))
-        return [word for word, count in commonest(documents) if count >= least]
+    def merit(failure: Failure) -> tuple[int, ...]:
+        clue = members[failure]
+        return clue.passing_task == failure.task_id, -len(made[failure]), usual[clue.mistake.detail], bool(clue.hint)
 
-    changes = usual([member.changed for member in members if member.changed], 0.5)
-    edits = [
-        f"{verb} {', '.join(words[:_NAMED_WORDS])}"
-        for sign, verb in (("+", "add"), ("-", "drop"))
-        if (words := [f"`{change[1:]}`" for change in changes if change[0] == sign])
-    ]
-    said = usual([member.hinted for member in members], 0.25)[:_NAMED_WORDS]
-    name = "; ".join([f"fixes {' and '.join(edits)}"] * bool(edits) + [f"hints say “{', '.join(said)}”"] * bool(said))
-    return name[0].upper() + name[1:] if name else "Alike in the step that went wrong"
+    failure = max(members, key=merit)
+    clue, trajectory = members[failure], failure.trajectory()
+    mistake, is_own = clue.mistake, clue.passing_task in (None, failure.task_id)
+    return Example(
+        trajectory_id=failure.id,
+        task=failure.instruction,
+        step_id=mistake.step_id,
+        before=mistake.before,
+        result=mistake.result,
+        after=mistake.after,
+        passing_task=None if is_own else clue.passing_task,
+        hint=(is_own and clue.hint) or "",
+        reason=(reasons and trajectory and trajectory.verdict and trajectory.verdict.reason) or "",
+    )
 
 
 def _best_hint(members: Sequence[Failure]) -> BestHint | None:
-    """By mean U, counting one more use that gained nothing, so that a lucky single use seldom wins."""
-    uses = defaultdict(list)
+    """By mean U, counting one more use that gained nothing, so that a lucky single use seldom wins.
+
+    A failure is one use, however many systems gave it the hint.
+    """
+    uses = defaultdict[str, list[Row]](list)
     for row in (row for member in members for row in member.attempts):
         if row.repair and not row.leak and row_utility(row) is not None:
             uses[row.repair.repair_hint].append(row)
-    utilities = {hint: [row_utility(row) or 0 for row in distinct_rows(rows)] for hint, rows in uses.items()}
+    utilities = {hint: _by_failure(distinct_rows(rows)) for hint, rows in uses.items()}
     best = max(sorted(utilities), key=lambda hint: sum(utilities[hint]) / (len(utilities[hint]) + 1), default=None)
     if best is None or not exceeds(fmean(utilities[best]), 0):
         return None
     return BestHint(best, fmean(utilities[best]), len(utilities[best]))
+
+
+def _by_failure(rows: Sequence[Row]) -> list[float]:
+    """Each failure's mean U."""
+    found = defaultdict(list)
+    for row in rows:
+        found[row.actor, row.trajectory_id].append(row_utility(row) or 0)
+    return [fmean(utilities) for utilities in found.values()]

@@ -4,6 +4,7 @@ Two groups are joined while the mean cosine between their documents is above `le
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +12,7 @@ import numpy as np
 import scipy  # Its submodules load on first use.
 from numpy.typing import NDArray
 
-from curator.report.clues import Words, commonest
-
+Words = dict[str, float]
 NO_GROUP = -1
 _MOST_LINKED = 2000
 """Linking takes memory by the square. Any further documents join the group that they are most like."""
@@ -55,15 +55,15 @@ def _join(vectors: Any, labels: NDArray[np.int64], wanted: NDArray[np.bool_], le
 
 def tf_idf(documents: Sequence[Words]) -> Any:
     """A row of length 1 for each. A word that many of them have counts for less."""
-    frequencies = commonest(documents)
+    frequencies = sorted(Counter(word for own in documents for word in own).items())
     columns = {word: column for column, (word, _) in enumerate(frequencies)}
     rarity = np.log1p(len(documents) / np.array([count for _, count in frequencies], dtype=float))
     places = np.array([(line, columns[word]) for line, own in enumerate(documents) for word in own], dtype=int)
     lines, words = places.reshape(-1, 2).T
     weights = np.array([weight for own in documents for weight in own.values()]) * rarity[words]
-    return unit_rows(scipy.sparse.csr_array((weights, (lines, words)), shape=(len(documents), len(columns))))
+    return _unit_rows(scipy.sparse.csr_array((weights, (lines, words)), shape=(len(documents), len(columns))))
 
 
-def unit_rows(matrix: Any) -> Any:
+def _unit_rows(matrix: Any) -> Any:
     lengths = np.sqrt(matrix.multiply(matrix).sum(axis=1))
     return (scipy.sparse.diags_array(1 / np.maximum(lengths, 1e-12)) @ matrix).tocsr()

@@ -2,9 +2,10 @@
 
 import base64
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import starmap
+from itertools import chain, starmap
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,7 +19,7 @@ from curator.report.answers import FEWEST_FAILURES, TERMS, counted
 from curator.report.budgets import MEASURES
 from curator.report.costs import count_costs
 from curator.report.findings import Findings
-from curator.report.page_data import brief, chunk, index_entry
+from curator.report.page_data import brief, chunk, example_lines, index_entry, kind_counts
 from curator.report.plots import CurvePlot, Histogram, IntervalPlot, curve_plot, interval_plot, position_histogram
 from curator.report.tables import DIFFERENCES, MEANINGS, METHOD, text_tables
 from curator.report.tradeoffs import coverage_table, worth_table
@@ -28,6 +29,8 @@ from replay.store.run import Run
 
 _PARTS = Path(__file__).with_name("page_parts")
 _SCRIPTS = ("elements.js", "failure.js", "report.js")
+_CODE = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
+_PAGE = "report.html"
 
 
 def write_page(run: Run, summary: Summary | None = None, findings: Findings | None = None) -> Path:
@@ -38,7 +41,9 @@ def write_page(run: Run, summary: Summary | None = None, findings: Findings | No
     rows = [row for failure in failures for row in failure.rows]
     script = "".join((_PARTS / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_PARTS), autoescape=True, trim_blocks=True)
-    environment.filters |= {"counted": counted, "brief": brief, "address": lambda name: "#" + quote(name, safe="")}
+    environment.filters |= {"counted": counted, "brief": brief, "escaped": lambda name: quote(name, safe="")}
+    environment.filters |= {"kind_counts": kind_counts, "example_lines": example_lines, "pieces": _CODE.split}
+    stuck = {failure: place for place, failure in enumerate(chain(*findings.unrepaired.values()), start=1)}
     pieces = environment.get_template("report.html").generate(
         name=run.folder.resolve().name,
         header=run.header,
@@ -62,15 +67,22 @@ def write_page(run: Run, summary: Summary | None = None, findings: Findings | No
         drifted=sum(bool(row.drift) for row in rows),
         index={
             "systems": [answer.system for answer in findings.answers],
-            "kinds": [kind.name for kind in findings.kinds],
-            "failures": [index_entry(failure, findings.kind_of[failure]) for failure in failures],
+            "seniority": list(dict.fromkeys(row.system for row in run.rows)),
+            "kinds": [{"id": kind.id, "name": kind.name} for kind in findings.kinds],
+            "failures": [index_entry(one, findings.kind_of[one], stuck.get(one, 0)) for one in failures],
         },
         chunks=map(chunk, failures),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    page = run.folder / "report.html"
+    page = run.folder / _PAGE
     return write_view(page, (piece.encode() for piece in pieces), keep_older=_is_a_report(page))
+
+
+def is_stale(folder: Path) -> bool:
+    """Whether the run has a page, and has been added to since."""
+    pages = [path.stat().st_mtime_ns for path in (folder / _PAGE, *folder.glob("report-new*.html")) if path.is_file()]
+    return bool(pages) and any(path.stat().st_mtime_ns >= max(pages) for path in folder.glob("*.jsonl"))
 
 
 def _is_a_report(path: Path) -> bool:

@@ -9,8 +9,10 @@ from typing import Any
 import orjson
 
 from curator.evaluation.metrics import effect_of, is_repaired, row_utility
+from curator.report.answers import counted
 from curator.report.costs import incidents
 from curator.report.failures import Failure, parting_step
+from curator.report.kinds import Kind
 from replay.actions.conversation import shorten
 from replay.actions.tool_calls import show_call
 from replay.records import Branch, Episode, Row, Step, Verdict
@@ -21,7 +23,8 @@ Part = tuple[str, str]
 """A piece of a step: "words", "code", "output", "error" or "user", and its text."""
 
 
-def index_entry(failure: Failure, kind: int) -> dict[str, Any]:
+def index_entry(failure: Failure, kind: int, stuck: int) -> dict[str, Any]:
+    """`stuck` is its place among those that no system repaired, from 1, or else 0."""
     rows = [
         {
             "system": row.system,
@@ -36,8 +39,36 @@ def index_entry(failure: Failure, kind: int) -> dict[str, Any]:
         for row in failure.rows
     ]
     names = {"id": failure.id, "task": failure.task_id, "actor": failure.actor, "kind": kind}
-    stuck = bool(failure.attempts) and not failure.repaired
-    return names | {"text": brief(failure.instruction), "stuck": stuck, "rows": rows}
+    trajectory = failure.trajectory()
+    reason = brief(trajectory.verdict.reason or "") if trajectory and trajectory.verdict else ""
+    return names | {"text": brief(failure.instruction), "reason": reason, "stuck": stuck, "rows": rows}
+
+
+def kind_counts(kind: Kind) -> str:
+    """Such as "12 failures, 9 repaired (75%)"."""
+    parts = [counted(len(kind.failures), "failure")]
+    if kind.tried:
+        among = f" of the {kind.tried} tried" if kind.tried < len(kind.failures) else ""
+        parts.append(f"{kind.repaired} repaired ({kind.repaired / kind.tried:.0%}{among})")
+    if kind.quarantined:
+        parts.append(f"{kind.quarantined} quarantined")
+    return ", ".join(parts) + (f"; also in {len(kind.also)} of other kinds" if kind.also else "")
+
+
+def example_lines(kind: Kind) -> list[tuple[str, str]]:
+    """A kind's example, as labels and texts."""
+    example = kind.example
+    left_out = "(left out)" if example.after else ""
+    after = example.after + (f"\n(in {example.passing_task}, a task with other values)" if example.passing_task else "")
+    lines = {
+        "Task": brief(example.task),
+        "Before": example.before or left_out,
+        "It got": brief(example.result),
+        "The check": brief(example.reason),
+        "Hint": example.hint if example.after else "",
+        "After": after if example.after else "",
+    }
+    return [(label, text) for label, text in lines.items() if text]
 
 
 def brief(text: str) -> str:
@@ -51,6 +82,7 @@ def chunk(failure: Failure) -> str:
 
     def episode(played: Episode | None, verdict: Verdict | None) -> dict[str, Any]:
         shown = {"passed": verdict and verdict.passed, "verdict": verdict.describe() if verdict else "quarantined"}
+        shown["reason"] = verdict and verdict.reason
         if played is None:
             return shown
         return shown | {

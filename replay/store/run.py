@@ -41,6 +41,15 @@ class ActorEntry(Value):
         return self.addresses or {base_of(_setting(self.settings, "url")): self.identity}
 
 
+class Sentence(Value):
+    """What a model wrote about a kind of failure."""
+
+    name: str
+    """The kind's, at that time."""
+    text: str
+    model: str
+
+
 class Header(Record):
     actors: dict[str, ActorEntry] = {}
     """One, but for an evaluation."""
@@ -59,6 +68,8 @@ class Header(Record):
     """The servers that have been tested for whether they honour seeds."""
     refusing: list[str] = Field(default=[], exclude_if=lambda identities: not identities)
     """The identities whose server takes no user message after a tool's result."""
+    sentences: dict[str, Sentence] = Field(default={}, exclude_if=lambda sentences: not sentences)
+    """By the id of a kind of failure."""
 
 
 def proposal_key(system: str, trajectory_id: str, draw: int = 0) -> Hashable:

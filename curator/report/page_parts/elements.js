@@ -1,8 +1,10 @@
 "use strict";
 // The page's data, its address, and the pieces that both of its views are made of.
 const byId = (id) => document.getElementById(id);
-const { systems, kinds, failures } = JSON.parse(byId("index").textContent);
+const { systems, seniority, kinds, failures } = JSON.parse(byId("index").textContent);
 const named = new Map(failures.map((failure, number) => [failure.id, Object.assign(failure, { number })]));
+const tasks = new Map(failures.map((failure) => [failure.task, []]));
+for (const failure of failures) tasks.get(failure.task).push(failure);
 const EFFECTS = {
   helped: "helped",
   harmed: "harmed",
@@ -25,16 +27,17 @@ function link(href, ...children) {
   return Object.assign(element("a", "", ...children), { href });
 }
 
-function withCode(text) {
-  const pieces = text.split("`");
-  return pieces.length % 2 ? pieces.map((piece, place) => (place % 2 ? element("code", "", piece) : piece)) : [text];
+// A hint keeps its backticks, since it is copied into prompts. A fenced block stays as it is.
+function withCode(text, tick = "") {
+  const pieces = text.split(/(?<!`)`([^`\n]+)`(?!`)/);
+  return pieces.map((piece, place) => (place % 2 ? element("code", "", tick + piece + tick) : piece));
 }
 
 // The address is #TRAJECTORY_ID?name=value&…, and either part may be absent. It is the page's only state.
 function readAddress() {
   const hash = location.hash.slice(1);
   const decode = (text) => new URLSearchParams(`id=${text.replace(/[+&]/g, encodeURIComponent)}`).get("id");
-  const whole = [decode(hash), hash].find((id) => named.has(id));
+  const whole = [decode(hash), hash].find((id) => named.has(id) || tasks.has(id));
   if (whole !== undefined) return { id: whole };
   const [id, ...query] = hash.split("?");
   return { ...Object.fromEntries(new URLSearchParams(query.join("?"))), id: decode(id) };
@@ -56,5 +59,5 @@ function badges(row) {
 
 function hintOf(row) {
   if (row.hint === null) return null;
-  return element("p", "hint", `Step ${row.step}: `, row.hint ? element("q", "", ...withCode(row.hint)) : "no hint");
+  return element("p", "hint", `Step ${row.step}: `, row.hint ? element("q", "", ...withCode(row.hint, "`")) : "no hint");
 }

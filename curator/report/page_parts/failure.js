@@ -51,6 +51,7 @@ function replays({ steps, original }, row, pair) {
   const from = pair ? Math.min(row.step, pair.base.first ?? row.step) : 0;
   const to = Math.max(...columns.map(([, episode]) => (episode.steps ? episode.first + episode.steps.length : 0)));
   const heads = columns.map(([title, episode]) => element("div", "column", element("strong", "", `${title}: `), verdict(episode),
+    episode.reason && element("p", "reason", element("small", "", "The check: "), episode.reason),
     ...(episode.notes ?? ["Its steps are not in this run."]).map((text) => element("p", "warn", text))));
   const before = stepLines(steps, columns.slice(0, 1), 0, Math.min(from, to));
   const parting = pair?.parts === null ? "HINT and BASE do the same at every step." : pair?.parts !== undefined && `They part at step ${pair.parts}.`;
@@ -63,7 +64,7 @@ function replays({ steps, original }, row, pair) {
     ...stepLines(steps, columns, from, to, pair?.parts));
 }
 
-function repairCard(state, row, { reason, raw, pairs }, chosen) {
+function repairCard(state, row, { reason, raw, pairs }, isChosen, chosen) {
   const seeds = pairs.map((pair) => {
     const choice = link(address({ ...state, repair: row.system, seed: pair.seed }),
       `seed ${pair.seed}`, element("span", "", "HINT ", verdict(pair.hint)), element("span", "", "BASE ", verdict(pair.base)));
@@ -71,31 +72,41 @@ function repairCard(state, row, { reason, raw, pairs }, chosen) {
     choice.setAttribute("aria-current", pair === chosen);
     return choice;
   });
-  return element("article", pairs.includes(chosen) ? "repair chosen" : "repair",
+  return element("article", isChosen ? "repair chosen" : "repair",
     element("h3", "", row.system, row.control && element("small", "", " (a control)")), badges(row), hintOf(row),
     reason && element("p", "warn", reason), raw && element("pre", "output", raw), ...seeds);
 }
 
-// `fitting` are the rows that the filters let through, and `neighbours` the failures before and after it in the list.
-function failureView(failure, content, state, fitting, neighbours) {
-  const { id, repair, seed, ...filters } = state;
-  const places = ranked(failure.rows).map((row) => failure.rows.indexOf(row));
+// The row and the seed to show. If the address names none, it is the oldest system's, so that a new one changes no link.
+// `fitting` are the rows that the filters let through.
+function choose(failure, content, { repair, seed }, fitting) {
+  const age = (place) => seniority.indexOf(failure.rows[place].system);
+  const places = [...failure.rows.keys()].sort((a, b) => failure.rows[a].control - failure.rows[b].control || age(a) - age(b));
   const replayed = places.filter((place) => content.rows[place].pairs.length);
-  const place = replayed.find((p) => failure.rows[p].system === repair) ?? replayed.find((p) => fitting.includes(failure.rows[p])) ?? replayed[0];
+  const asked = places.find((p) => failure.rows[p].system === repair);
+  const place = asked ?? replayed.find((p) => fitting.includes(failure.rows[p])) ?? replayed[0];
   const pairs = content.rows[place]?.pairs ?? [];
   const pair = pairs.find((p) => p.seed === seed) ?? pairs.find((p) => p.hint.verdict !== p.base.verdict) ?? pairs[0];
+  const lacking = [repair && asked === undefined && `repair by “${repair}”`, seed && pair?.seed !== seed && `replay with seed “${seed}”`];
+  return { place, pair, lacking: lacking.filter(Boolean) };
+}
+
+// `neighbours` are the failures before and after it in the list.
+function failureView(failure, content, state, { place, pair }, neighbours) {
+  const { id, repair, seed, ...filters } = state;
+  const places = ranked(failure.rows).map((row) => failure.rows.indexOf(row));
   const title = Object.assign(element("h1", "", failure.id), { tabIndex: -1 });
   const moves = ["Previous failure", "Next failure"].map((text, side) => neighbours[side] && link(address({ ...filters, id: neighbours[side].id }), text));
   return [
     element("nav", "", link(address(filters), "← The report"), ...moves),
     title,
     element("p", "instruction", content.text),
-    element("p", "quiet", `Task ${failure.task}, played by ${failure.actor}. Kind: `,
-      link(address({ kind: failure.kind + 1, at: "failures" }), ...withCode(kinds[failure.kind]))),
+    element("p", "quiet", "Task ", link(address({ task: failure.task, at: "failures" }), failure.task), `, played by ${failure.actor}. Kind: `,
+      link(address({ kind: kinds[failure.kind].id, at: "failures" }), ...withCode(kinds[failure.kind].name))),
     element("p", places.length ? "quiet" : "note", places.length
       ? "Repaired: a replay with the hint passed. Helped: U, the gain over no hint, is above 0. Choose a seed to read its replays."
       : "No system has tried this failure yet."),
-    element("div", "repairs", ...places.map((p) => repairCard(state, failure.rows[p], content.rows[p], pair))),
+    element("div", "repairs", ...places.map((p) => repairCard(state, failure.rows[p], content.rows[p], p === place, pair))),
     replays(content, failure.rows[place], pair),
   ];
 }

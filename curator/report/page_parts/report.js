@@ -4,7 +4,7 @@ const PAGE = 25, MORE = 100, ROWS_LISTED = 2;
 const CHOICES = {
   system: systems.map((name) => [name, name]),
   actor: [...new Set(failures.map((failure) => failure.actor))].map((name) => [name, name]),
-  kind: kinds.map((name, place) => [place + 1, name.replaceAll("`", "")]),
+  kind: kinds.map(({ id, name }) => [id, name.replaceAll("`", "")]),
   outcome: [["repaired", "repaired"], ["unrepaired", "not repaired"], ["stuck", "repaired by no system"]],
   effect: Object.entries(EFFECTS),
 };
@@ -12,23 +12,31 @@ const FILTERS = [...Object.keys(CHOICES), "search", "leak"];
 const TITLE = document.title;
 let last = {}, followed = null;
 
-// A value that this report does not have is dropped, so that the controls always show what is applied.
+// A value that this report does not have is dropped, so that the controls always show what is applied. `lacking` names them.
 function readState() {
-  const state = readAddress();
-  for (const [name, choices] of Object.entries(CHOICES)) {
-    if (!choices.some(([value]) => String(value) === state[name])) delete state[name];
+  const state = readAddress(), lacking = [];
+  if (!named.has(state.id) && tasks.has(state.id)) {
+    const [first, second] = tasks.get(state.id);
+    Object.assign(state, second ? { id: "", task: state.id, at: "failures" } : { id: first.id });
   }
-  return state;
+  for (const [name, choices] of [...Object.entries(CHOICES), ["task", [...tasks]]]) {
+    if (!state[name] || choices.some(([value]) => value === state[name])) continue;
+    lacking.push(`${name} “${state[name]}”`);
+    delete state[name];
+  }
+  if (state.id && !named.has(state.id)) lacking.unshift(`failure “${state.id}”`);
+  return [state, lacking];
 }
 
 // Each failure that fits, with its rows that fit.
-function select({ system, actor, kind, outcome, effect, search = "", leak }) {
+function select({ system, actor, task, kind, outcome, effect, search = "", leak }) {
   const words = search.toLowerCase().split(/\s+/).filter(Boolean);
   const repaired = { repaired: true, unrepaired: false }[outcome];
   const aboutRows = system || effect || leak || repaired !== undefined;
-  return failures.flatMap((failure) => {
-    if ((actor && failure.actor !== actor) || (kind && failure.kind + 1 !== Number(kind)) || (outcome === "stuck" && !failure.stuck)) return [];
-    const own = `${failure.id} ${failure.task} ${failure.text}`.toLowerCase();
+  const listed = outcome === "stuck" ? failures.filter((failure) => failure.stuck).sort((a, b) => a.stuck - b.stuck) : failures;
+  return listed.flatMap((failure) => {
+    if ((actor && failure.actor !== actor) || (task && failure.task !== task) || (kind && kinds[failure.kind].id !== kind)) return [];
+    const own = `${failure.id} ${failure.task} ${failure.text} ${failure.reason}`.toLowerCase();
     const sought = words.filter((word) => !own.includes(word));
     const rows = failure.rows.filter((row) =>
       (!system || row.system === system) && (!effect || row.effect === effect) && (!leak || row.leak) &&
@@ -43,7 +51,8 @@ function entry({ failure, rows }, state) {
   const more = rows.length > listed.length && `${rows.length - listed.length} more of its rows fit. `;
   const tally = tried.length > 1 && `Repaired by ${tried.filter((row) => row.repaired).length} of ${tried.length} systems.`;
   const opener = Object.assign(link(address({ ...state, id: failure.id, at: "" }), failure.id), { id: `open-${failure.number}` });
-  return element("li", "failure", element("div", "", opener, element("p", "", failure.text)),
+  return element("li", "failure", element("div", "", opener, element("p", "", failure.text),
+    failure.reason && element("p", "reason", element("small", "", "The check: "), failure.reason)),
     element("div", "", ...listed, element("small", "", more, tally, !rows.length && "Not tried yet.")));
 }
 
@@ -56,12 +65,10 @@ function showList(state) {
   const left = found.findIndex(({ failure }) => failure.id === last.id);
   const shown = Math.max(Number(state.shown) || PAGE, left + 1);
   const [fitting, all] = [found, failures].map((entries) => entries.reduce((sum, { rows }) => sum + rows.length, 0));
-  byId("count").textContent = `${found.length} of ${failures.length} failures, ${fitting} of ${all} rows`;
+  byId("count").textContent = `${found.length} of ${failures.length} failures, ${fitting} of ${all} rows${state.task ? `, in task ${state.task}` : ""}`;
   byId("list").replaceChildren(...found.slice(0, shown).map((one) => entry(one, state)));
   byId("more").hidden = shown >= found.length;
-  byId("clear").hidden = !FILTERS.some((name) => state[name]);
-  byId("unknown").hidden = !state.id;
-  byId("unknown").textContent = `This report has no failure “${state.id}”. Episodes that passed are not in it.`;
+  byId("clear").hidden = ![...FILTERS, "task"].some((name) => state[name]);
   for (const jump of document.querySelectorAll("[data-at]")) jump.href = address({ ...state, id: "", at: jump.dataset.at });
 }
 
@@ -71,35 +78,50 @@ function goTo(target, block = "start") {
 }
 
 async function show() {
-  const state = readState(), failure = named.get(state.id), hash = location.hash;
+  const [state, lacking] = readState(), failure = named.get(state.id), hash = location.hash;
   if (failure) {
     const content = await unpack(failure), found = select(state);
     if (hash !== location.hash) return;
     const place = found.findIndex((one) => one.failure === failure);
     const neighbours = place < 0 ? [] : [found[place - 1]?.failure, found[place + 1]?.failure];
-    byId("view").replaceChildren(...failureView(failure, content, state, found[place]?.rows ?? [], neighbours));
+    const chosen = choose(failure, content, state, found[place]?.rows ?? []);
+    lacking.push(...chosen.lacking);
+    byId("view").replaceChildren(...failureView(failure, content, state, chosen, neighbours));
+    // An address that is copied from here names what is shown.
+    const shown = { repair: failure.rows[chosen.place]?.system, seed: chosen.pair?.seed };
+    if (!lacking.length && !state.repair) history.replaceState({ whole: true }, "", address({ ...state, ...shown }));
   } else showList(state);
   byId("view").hidden = !failure;
   byId("overview").hidden = Boolean(failure);
+  byId("unknown").hidden = !lacking.length;
+  byId("unknown").textContent = `This report has no ${lacking.join(", and no ")}${failure ? " for this failure" : ""}. `
+    + (state.id && !failure ? "Episodes that passed are not in it." : "It shows what it has.");
   document.title = failure ? `${failure.id}: ${TITLE}` : TITLE;
 
-  if (failure && last.id === state.id) {
-    document.querySelector('.seed[aria-current="true"]')?.focus({ preventScroll: true });
-    document.querySelector(".replays h2").scrollIntoView({ block: "center" });
-  } else if (failure) goTo(byId("view").querySelector("h1"), "end");
-  else if (state.id) goTo(byId("unknown"), "end");
+  if (lacking.length) goTo(byId("unknown"), "end");
+  else if (failure && state.repair && !history.state?.whole) goToRepair();
+  else if (failure) goTo(byId("view").querySelector("h1"), "end");
   else if (named.has(last.id)) goTo(leftBy(named.get(last.id)), "center");
   else if (state.at) goTo(byId(state.at)?.querySelector("h2"));
   last = state;
 }
 
+// On a phone, the chosen repair is the last card, so its replays begin right under it.
+function goToRepair() {
+  const card = document.querySelector(".repair.chosen");
+  card.querySelector('.seed[aria-current="true"]')?.focus({ preventScroll: true });
+  card.scrollIntoView();
+  document.querySelector(".replays h2").scrollIntoView({ block: "nearest" });
+}
+
 // The link to go back to: the one that was followed, or else the failure's own in the list.
 function leftBy(failure) {
-  return (followed?.hash === address({ id: failure.id }) && followed.isConnected && followed) || byId(`open-${failure.number}`);
+  const isOwn = followed?.isConnected && followed.hash.split("?")[0] === address({ id: failure.id });
+  return isOwn ? followed : byId(`open-${failure.number}`);
 }
 
 function change(changes, replace) {
-  const target = address({ ...readState(), id: "", at: "", ...changes });
+  const target = address({ ...readState()[0], id: "", at: "", ...changes });
   history[replace ? "replaceState" : "pushState"](null, "", target);
   show();
 }
@@ -124,4 +146,4 @@ byId("overview").addEventListener("click", ({ target }) => {
 });
 addEventListener("hashchange", show);
 show();
-if (!last.id && !last.at && location.hash.startsWith("#?")) goTo(byId("failures").querySelector("h2"));
+if (!last.id && !last.at && byId("unknown").hidden && location.hash.startsWith("#?")) goTo(byId("failures").querySelector("h2"));

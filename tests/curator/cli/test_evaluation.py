@@ -50,6 +50,7 @@ def test_systems_and_controls_one_actor_at_a_time(curator, config, pool, tmp_pat
     assert any("Still to be played: the failures of sloppy" in note for note in first["notes"])
     result = curator.json("eval", config, "--actor", "sloppy")
     (doubt,) = result.pop("notes")
+    assert result.pop("totals")["failures"] > 0
     assert "cannot be told whether Zero" in doubt
 
     failures = {trajectory["id"]: trajectory for trajectory in lines(pool / "pool.jsonl")}

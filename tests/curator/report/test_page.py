@@ -7,7 +7,7 @@ from benchmarks.rig import QUIET_CHROMIUM
 from curator.evaluation.summary import summarise
 from curator.report.page import write_page
 from replay.actions.tool_calls import tool_step
-from replay.records import Call, Control, Message
+from replay.records import Call, Control, Message, Verdict
 from replay.store.run import read_run, write_run
 
 MARKUP = "</script><img src=x onerror='window.attacked=1'><b>bold</b> [red]x[/red] \x1b[2J"
@@ -91,6 +91,8 @@ async def test_the_answer_comes_first_and_one_row_is_no_winner(visit, mixed):
     await expect(page.locator("#systems")).to_contain_text("only the N failures that both systems have a row for")
     await expect(page.locator("#systems h3")).to_contain_text(["mean over 2 actors", "failures of A", "failures of B"])
     await expect(page.locator("#unrepaired li")).to_have_text(["stuck_1 Mend the fence. stuck_1"])
+    await expect(page.locator(".kind").first).to_contain_text("Writes > in place of >=")
+    await expect(page.locator(".kind").first.locator("pre")).to_have_text(["keep(x > 3)", "keep(x >= 3)"])
     await expect(page.locator(".kind").first).to_contain_text("13 failures, 13 repaired (100%)")
     await page.locator(".kind a").first.click()
     await expect(page.locator("#count")).to_contain_text("13 of 15 failures")
@@ -155,6 +157,73 @@ async def test_a_link_opens_a_failure_with_every_repair_and_where_the_branches_p
     await page.goto(f"{page.url.partition('#')[0]}#nothing%?system=Nobody")
     await expect(page.locator("#unknown")).to_contain_text("no failure “nothing%”")
     await expect(page.locator("#count")).to_contain_text("15 of 15 failures")
+
+
+async def test_a_link_shows_the_same_once_a_system_is_added(visit, sketch):
+    bound = [sketch.failure(f"b_{n}", ["keep(x > 3)"]) for n in range(2)]
+    lowest = [sketch.failure(f"m{n}_1", ["max(x)"]) for n in range(3)]
+    for failure in bound:
+        sketch.row(failure, "Include it.", (1, 0, 0), LOST, ["keep(x >= 3)"], step_id=0, system="Old")
+    page = await visit(sketch.save())
+    kind = await page.locator(".kind a").first.get_attribute("href")
+    for failure, fixed in [*((own, "min(x)") for own in lowest), (bound[0], "keep(x >= 3)")]:
+        sketch.row(failure, "Better.", WON, LOST, [fixed], step_id=0, system="New")
+    await page.goto("about:blank")
+    await visit(sketch.save(), kind)
+    await expect(page.locator("#list a")).to_have_text(["b_0", "b_1"])
+    await page.goto(f"{page.url.partition('#')[0]}#b_0")
+    await expect(page.locator(".replays h2")).to_have_text("Old, seed 101")
+    assert page.url.endswith("#b_0?repair=Old&seed=101")
+
+
+async def test_what_a_link_names_in_vain_gets_a_notice_and_a_task_is_a_link(visit, mixed):
+    page = await visit(mixed)
+    home, notice = page.url.partition("#")[0], page.locator("#unknown")
+    lacking = {"?kind=2": "kind “2”", "?system=X": "system “X”", "s0_1?repair=X": "by “X”", "s0_1?seed=7": "seed “7”"}
+    for address, said in lacking.items():
+        await page.goto(f"{home}#{address}")
+        await expect(notice).to_contain_text(said)
+        await expect(notice).to_be_in_viewport()
+    await page.goto(f"{home}#lucky_1")
+    await expect(page.locator("#view h1")).to_have_text("lucky/1?x=#% é")
+    await expect(notice).to_be_hidden()
+    await page.get_by_role("link", name="lucky_1").click()
+    await expect(page.locator("#count")).to_have_text("1 of 15 failures, 1 of 20 rows, in task lucky_1")
+
+
+async def test_on_a_phone_a_link_lands_on_its_repair_and_the_next_failure_is_of_the_same_list(visit, sketch):
+    hint = "Write:\n```python\nx = 1\n```\nThen use `x`."
+    for name, task in (("a", "once"), ("b", "fixed"), ("c", "twice"), ("d", "twice")):
+        failure = sketch.failure(name, ["x"], "A long task. " * 80, task_id=task)
+        for system in "STUV":
+            sketch.row(failure, hint, WON if name == "b" else LOST, LOST, system=system)
+    page = await visit(sketch.save())
+    await page.set_viewport_size({"width": 390, "height": 700})
+    await page.locator("#unrepaired").get_by_role("link", name="d", exact=True).click()
+    await page.get_by_role("link", name="Next failure").click()
+    await expect(page.locator("#view h1")).to_have_text("a")
+    await expect(page.get_by_role("link", name="Next failure")).to_have_count(0)
+
+    home = page.url.partition("#")[0]
+    await page.goto("about:blank")
+    await page.goto(f"{home}#b?repair=T&seed=102")
+    await expect(page.locator(".replays h2")).to_have_text("T, seed 102")
+    for shown in (".repair.chosen h3", ".replays h2"):
+        await expect(page.locator(shown)).to_be_in_viewport()
+    assert await page.locator(".replays q").inner_text() == hint
+
+
+async def test_the_reason_of_the_check_is_shown_for_each_episode(visit, sketch, invoke):
+    failure = sketch.failure("a", ["x"], verdict=Verdict(passed=False, score=0, reason="Order 7 is <b>open</b>."))
+    again = {"passed": False, "score": 0, "reason": "Still open."}
+    sketch.row(failure, "One.\nTwo.", pairs=[{"seed": 101, "hint": again, "base": again}])
+    page = await visit(sketch.save(), "#a")
+    said = ["The check: Order 7 is <b>open</b>.", "The check: Still open.", "The check: Still open."]
+    await expect(page.locator("#view .reason")).to_have_text(said)
+    for arguments in (["report"], ["show"], ["show", "--id", "a"]):
+        printed = invoke(*arguments, sketch.folder).stdout
+        assert "Order 7 is <b>open</b>." in printed
+    assert "One.\nTwo." in printed
 
 
 async def test_the_keyboard_alone_opens_a_failure_and_comes_back_to_it(visit, mixed):
