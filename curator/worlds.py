@@ -19,8 +19,18 @@ from replay.cluster.engine import ClusterEngine, ReadableTasks, open_cluster
 from replay.cluster.server import NodeSetup
 from replay.errors import BadInput
 from replay.files import expand, locate
+from replay.limits import MAX_OUTPUT_CHARS
+from replay.programs.tasks import ProgramTasks
 from replay.protocols import Engine
-from replay.settings.engines import OWN_WORLD, AppWorldSettings, EngineSettings, SweSettings
+from replay.settings.engines import (
+    AS_NAMED,
+    OWN_WORLD,
+    PROGRAM,
+    AppWorldSettings,
+    EngineSettings,
+    ProgramSettings,
+    SweSettings,
+)
 from replay.settings.loader import Table
 from replay.settings.schema import ActorSettings
 from replay.worlds.appworld.interpreter import find_interpreter
@@ -81,6 +91,12 @@ def _place_own(given: EngineSettings, _: str) -> Table:
     return {"root": given.root if Path(given.root).is_absolute() else str(Path.cwd())}
 
 
+def _place_program(given: ProgramSettings, _: str) -> Table:
+    """A program runs in the folder where its command was given."""
+    is_placed = given.root and (given.stored_in("command") or not given.stored_in("root"))
+    return {"root": _absolute(given.root) if is_placed else str(Path.cwd()), "tasks_file": _absolute(given.tasks_file)}
+
+
 def appworld_tasks(settings: AppWorldSettings) -> AppWorldTasks:
     own_root = None if settings.root == STARTER else Root(Path(settings.root))
     interpreter = find_interpreter(settings.python)
@@ -135,7 +151,19 @@ WORLDS = {
         curator=GENERAL_PROMPTS,
         has_tools=True,
     ),
+    PROGRAM: WorldKind(
+        _place_program,
+        ProgramTasks,
+        ["tools", "text"],
+        "the program does not repeat itself. Seed its random numbers, keep its state in CURATOR_SCRATCH, and leave "
+        "durations and counters out of its prompts.",
+        # The program decides how much of a result the model reads, and in the first place how long it goes on.
+        actor=_TOOL_ACTOR | {"output_chars": MAX_OUTPUT_CHARS, "max_turns": 100},
+        curator=GENERAL_PROMPTS,
+        has_tools=True,
+    ),
 }
+_PROGRAM_ON_A_SERVER = {"name": AS_NAMED, "max_tokens": 500_000}
 
 
 def actor_defaults(engine: EngineSettings, actor: ActorSettings) -> Table:
@@ -143,6 +171,8 @@ def actor_defaults(engine: EngineSettings, actor: ActorSettings) -> Table:
     kind = WORLDS[engine.kind]
     if not kind.has_tools:
         return kind.actor
+    if engine.kind == PROGRAM and actor.url:
+        return kind.actor | _PROGRAM_ON_A_SERVER | {"action_format": "tools"}
     has_weights = actor.name and not actor.url and not actor.name.startswith(OWN)
     native = not has_weights or OPENING_TAG in chat_template(find_weights(actor.name, actor.revision))
     return kind.actor | {"action_format": "tools" if native else "text"}
@@ -180,6 +210,10 @@ def spread_worlds(tasks: ReadableTasks, settings: EngineSettings) -> AbstractAsy
 
 def open_worlds(tasks: ReadableTasks, settings: EngineSettings) -> AbstractAsyncContextManager[Engine]:
     """On this machine, or on the cluster that `engine.ray` names."""
+    if settings.kind == PROGRAM and settings.ray not in ("", "local") and settings.outside != "separate":
+        raise BadInput(
+            "a program's episodes cannot take turns on a cluster. Leave out --ray, or give --outside separate."
+        )
     return spread_worlds(tasks, settings) if settings.ray else tasks.open()
 
 

@@ -4,16 +4,38 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from pydantic import JsonValue
 
-from replay.errors import Fault
+from replay.errors import CheckFault, Fault
 from replay.progress import Progress
-from replay.records import Call, Ending, Message, Record, Step, Tool, Trajectory, Verdict
+from replay.records import Call, Ending, HintPlace, Message, Record, Step, Tool, Trajectory, Usage, Verdict
 
 Facts = dict[str, JsonValue]
 """Named values that can change an outcome. An identity is their hash."""
+
+
+@dataclass(frozen=True)
+class Wire:
+    """A program's request as its server is to get it."""
+
+    route: str
+    """The path after /v1/. A method other than POST stands before it."""
+    body: Any
+    """A JSON object, or else bytes."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    query: str = ""
+    hint_follows_result: bool = False
+    """Whether it is a branch's first, and has the hint as a user message after a tool's result."""
+
+
+@dataclass(frozen=True)
+class Response:
+    """What a program gets back."""
+
+    body: Any
+    status: int = 200
 
 
 @dataclass(frozen=True)
@@ -44,6 +66,9 @@ class Reply:
     cached_tokens: int = 0
     """How many of `prompt_tokens` a server took from its cache."""
 
+    response: Response | None = field(default=None, repr=False)
+    """The server's own answer to the request's `wire`."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -67,6 +92,8 @@ class Request:
     max_tokens: int
     previous: Reply | None = None
     tools: Sequence[Tool] = ()
+    wire: Wire | None = field(default=None, repr=False)
+    """The same request in the shape in which a program made it."""
 
 
 class Actor(Protocol):
@@ -98,6 +125,8 @@ class Task:
     """Those that are offered only from a later turn of the user's, counted from 0."""
     exact: bool = False
     """Whether a recorded call must give the same result again. Otherwise another result is harmless drift."""
+    is_program: bool = False
+    """Whether its world is a `Program`, which makes the requests itself."""
     tools_unknown: bool = False
     """Whether it has tools that its engine can tell only once it has opened the task."""
 
@@ -117,6 +146,31 @@ class Action:
     calls: Sequence[Call] = ()
     answer: str = ""
     """What an agent that calls tools says, without its thinking."""
+    step: Step | None = None
+    response: Response | None = None
+    """A program gets the whole reply: the server's response, or else one that is written from `step`."""
+
+
+@dataclass(frozen=True)
+class Cue:
+    """How a program goes on after its prefix. With a prefix and no `later` steps, it is only checked."""
+
+    later: Sequence[Step] = ()
+    """The trajectory's steps from the checkpoint on. The first request must be theirs."""
+    hint: str | None = None
+    place: HintPlace = "user"
+    advice: str | None = None
+    """The lessons, for the system prompt of each step."""
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A program's next call to the actor, with the hint and the lessons in it."""
+
+    messages: Sequence[Message] | None
+    """None if they are those of the call before, with that step's reply and results."""
+    tools: Sequence[Tool]
+    wire: Wire
 
 
 @dataclass(frozen=True)
@@ -138,6 +192,9 @@ class Outcome:
     results: Sequence[Result] = ()
     followup: Sequence[Message] = ()
     """The user's next turn."""
+    asked: Asked | None = None
+    step: Step | None = None
+    """A program's next call, and the step with what that call shows of its results."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +205,16 @@ class Judgement:
     """What the episode changed, in a world that is a repository."""
     footprint: Record | None = field(default=None, compare=False)
     """What a user's world read and reached for in this episode."""
+    steps: Sequence[Step] | None = None
+    """A program's, since a sub-agent's results may have come many steps later."""
+    hint_lost: int | None = None
+    side_usage: Usage = field(default_factory=Usage)
+
+
+class Unjudged(CheckFault):
+    """A program gave no verdict."""
+
+    steps: Sequence[Step] = ()
 
 
 class Unrepeatable(Exception):
@@ -175,6 +242,13 @@ class World(Protocol):
     async def judge(self) -> Judgement: ...
 
     async def close(self) -> None: ...
+
+
+class Program(World, Protocol):
+    """A world that has its own loop, and calls the actor."""
+
+    async def begin(self, cue: Cue) -> Asked | None:
+        """Run it through its prefix, up to its next call. None if it ends first. Only then is `drift` known."""
 
 
 class Engine(Protocol):

@@ -118,6 +118,32 @@ class Call(Value):
     echo: dict[str, JsonValue] = _sparse({}, "fields that the provider wants back unchanged")
 
 
+class ModelCall(Value):
+    """One call that a program made to a model, in the shape of the API that it used."""
+
+    route: str
+    request: dict[str, Any]
+    same: list[str] = _sparse([], "the fields in which null stands for what the call before had in that place")
+    response: dict[str, Any] | str | None = Field(description="base64 if it was no JSON object; null if none came")
+    status: int = _sparse(200, "the response's HTTP status")
+    overlaps: bool = _sparse(False, "whether another call to the actor was waiting")
+
+    @property
+    def has_reasoning(self) -> bool:
+        """Also where the provider shows none of it."""
+        response = self.response if isinstance(self.response, dict) else {}
+        parts = response.get("output") or response.get("content") or ()
+        return any(part.get("type") in ("reasoning", "thinking", "redacted_thinking") for part in parts)
+
+
+class ProgramCalls(Value):
+    """What a branch needs in order to take a program through one step again."""
+
+    actor: ModelCall
+    before: list[ModelCall] = _sparse([], "the side calls since the reply before this one")
+    after: list[ModelCall] = _sparse([], "of the last step, the side calls that followed it")
+
+
 class Step(Value):
     """One actor reply, what it did, and the world's answer.
 
@@ -139,6 +165,10 @@ class Step(Value):
     followup: list[Message] = _sparse([], "what the user said next")
     written: str | None = _sparse(None, "the model's own text, if the calls were read from it")
     echo: dict[str, JsonValue] = _sparse({}, "fields that the provider wants back unchanged")
+
+    tools: list[Tool] | None = _sparse(None, "those that a program offers from this step on")
+    error: str | None = _sparse(None, "what a program's server said in place of a reply")
+    program: ProgramCalls | None = _sparse(None, "in a trajectory of a program")
 
 
 class Verdict(Value):
@@ -168,6 +198,7 @@ class Episode(Record):
     flags: list[str] = Field(default=[], description="what the actor's code reached for that it must not")
     fault: str | None = Field(default=None, description="why the episode is quarantined")
     patch: str | None = Field(default=None, description="what it changed, in a world that is a repository")
+    hint_lost: int | None = _sparse(None, "the step from which a program's history no longer had the hint's place")
 
 
 class Origin(Value):
@@ -219,6 +250,10 @@ class Trajectory(Episode):
     @property
     def calls_tools(self) -> bool:
         return bool(self.tools) or any(step.calls is not None for step in self.steps)
+
+    @property
+    def is_programs(self) -> bool:
+        return bool(self.steps and self.steps[0].program)
 
     @property
     def replayable(self) -> bool:
@@ -402,6 +437,7 @@ class Row(Record):
     raw: str | None = Field(default=None, description="the curator's text, when it was invalid")
     reason: str | None = Field(default=None, description="why the row is invalid, or lacks a branch")
     drift: list[int] = []
+    hint_lost: int | None = _sparse(None, "the first step at which a program had dropped the hint's place")
     leak: bool = Field(default=False, description="the hint holds the expected answer, and the trajectory does not")
     control: Control | None = None
     search: Search | None = None

@@ -22,19 +22,21 @@ from curator.cli.terminal import print_json, say
 from curator.cli.views import print_estimate, usage_json
 from curator.commands.collect import Collected, collect_tasks, estimate_collect
 from curator.plan.runs import plan_collection
+from replay.errors import BadInput
+from replay.settings.engines import PROGRAM
 
 
 @play_flags()
 def collect(
     flags: PlayFlags,
+    out: Annotated[Path, Option(metavar="RUN", help="The run folder. Running again continues it.")],
     tasks: Annotated[
-        str,
+        str | None,
         Option(
             metavar="SPLIT|ID,ID…",
             help="Splits, task ids, files of ids, or failed:RUN. With --world swe, a file or hub id of tasks.",
         ),
-    ],
-    out: Annotated[Path, Option(metavar="RUN", help="The run folder. Running again continues it.")],
+    ] = None,
     episodes: Annotated[int, Option(metavar="K", min=1, max=100_000, help="Episodes per task.")] = 1,
     seed: Seed = None,
     dry_run: DryRun = False,
@@ -43,7 +45,10 @@ def collect(
     as_json: Json = False,
 ) -> None:
     """Play each task and keep the trajectories."""
-    plan = plan_collection(out, flags.choices(config, seed=seed, token_budget=token_budget), tasks)
+    plan = plan_collection(out, flags.choices(config, seed=seed, token_budget=token_budget), tasks or "")
+    if tasks is None and plan.settings.engine.kind != PROGRAM:
+        raise BadInput("say which tasks to play, such as --tasks dev")
+    tasks = "all" if tasks is None else tasks
     if dry_run:
         return print_estimate(estimate_collect(plan, out, tasks, episodes), "episodes to play", as_json)
     with page_kept_fresh(out):

@@ -62,6 +62,9 @@ class PlayFlags:
     actor_vllm: Annotated[str | None, _flag("URL", "A vLLM server that is to run the hub id or folder.")] = None
     lessons: Annotated[str | None, _flag("FILE", "Give the actor these lessons with each task.")] = None
     world: Annotated[str | None, _flag("WORLD", "appworld, swe, bfcl, FILE.py:CLASS or MODULE:CLASS.")] = None
+    agent: Annotated[str | None, _flag("COMMAND", "Your agent program, in place of a world. No shell runs it.")] = None
+    tasks_file: Annotated[str | None, _flag("FILE", "The tasks of --agent, as JSONL or CSV.")] = None
+    agent_model: Annotated[str | None, _flag("NAME", "Which of the program's models is the actor.")] = None
     outside: Outside = None
     appworld_root: Annotated[str | None, _flag("DIR", "Default: APPWORLD_ROOT, else 'starter'.")] = None
     appworld_python: Annotated[str | None, _flag("EXE", "A Python with AppWorld. Default: one in the cache.")] = None
@@ -86,6 +89,9 @@ class PlayFlags:
             "actor.lessons": self.lessons,
             "actor.max_turns": self.max_turns,
             "engine.world": self.world,
+            "agent.command": self.agent,
+            "agent.tasks_file": self.tasks_file,
+            "agent.model": self.agent_model,
             "engine.outside": self.outside,
             "engine.root": self.appworld_root,
             "engine.python": self.appworld_python,
@@ -98,7 +104,7 @@ class PlayFlags:
 
 
 Command = Callable[..., None]
-TASK_FLAGS = ("world", "appworld_root", "appworld_python", "overrides")
+TASK_FLAGS = ("world", "agent", "tasks_file", "appworld_root", "appworld_python", "overrides")
 """For a command that reads a world's tasks, and plays none."""
 ENGINE_FLAGS = (*TASK_FLAGS, "outside", "concurrency", "ray", "step_timeout")
 

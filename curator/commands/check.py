@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 from curator.commands.stored_runs import remember_engine, require_tasks, require_world, with_outside
 from curator.plan.runs import RunPlan
@@ -11,9 +12,11 @@ from replay.cluster.address import check_address
 from replay.errors import BadInput
 from replay.files import digest
 from replay.importers.reproduction import check_all, not_replayable
+from replay.programs.check import check_programs
 from replay.progress import Progress
 from replay.records import Check
-from replay.settings.engines import EngineSettings
+from replay.settings.engines import PROGRAM, EngineSettings
+from replay.settings.schema import PlaySettings
 from replay.store.run import Run
 from replay.worlds.footprint import Ledger, has_judged, require_same_inputs
 
@@ -54,10 +57,12 @@ async def check_run(
     ledger.require_permission()
     if ledger.changed():
         identity = ""  # Such a check holds for this command alone.
+    # What made a program differ may have lain outside it, and have been mended since.
+    unsettled = ("quarantined", "diverges") if settings.kind == PROGRAM else ("quarantined",)
     due = []
     for name in ids:
         check = run.checks.get(name)
-        holds = bool(identity and check and check.engine == identity and check.status != "quarantined")
+        holds = bool(identity and check and check.engine == identity and check.status not in unsettled)
         run.count("checks", name, reused=holds)
         due += [] if holds else [name]
     if not due:
@@ -72,4 +77,11 @@ async def check_run(
         )
     async with open_worlds(tasks, settings) as engine:
         entered = engine if judged else ledger.around(engine)
-        await check_all(run, entered, identity, due, concurrency, progress, shell=settings.kind == "swe")
+        check_due = check_programs if settings.kind == PROGRAM else partial(check_all, shell=settings.kind == "swe")
+        await check_due(run, entered, identity, due, concurrency, progress)
+
+
+async def check_before_paying(run: Run, settings: PlaySettings, ids: Sequence[str], progress: Progress) -> None:
+    """No curator is asked about a program's failure that does not reproduce."""
+    if ids and settings.engine.kind == PROGRAM:
+        await check_run(run, settings.engine, ids, settings.concurrency, progress)

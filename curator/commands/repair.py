@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from curator.commands.check import check_run
+from curator.commands.check import check_before_paying, check_run
 from curator.commands.repairer import Repairer, RepairOrder
 from curator.commands.stored_runs import bound_setup, refuse_tests, require_replayable
 from curator.plan.runs import RunPlan
@@ -45,6 +45,7 @@ async def repair_failures(plan: RunPlan, session: Session, order: RepairOrder) -
         _warn_of_checks(run, possible)
         setups = [bound_setup(plan, name) for name in actors]
     owners, spent = {name: run.find(name).actor for name in order.ids(run, actors)}, None
+    await check_before_paying(run, settings, list(owners), session.progress)
     repairer.bind(run)
     try:
         for setup in setups:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from actor_rl.models.files import Weights, find_folder, find_weights
@@ -13,7 +13,7 @@ from replay.files import portable_path
 from replay.protocols import Actor, Facts
 from replay.settings.loader import Table
 from replay.settings.prompts import Prompt
-from replay.settings.schema import ModelSettings
+from replay.settings.schema import ActorSettings, ModelSettings
 
 if TYPE_CHECKING:
     from actor_rl.vllm.host import Host
@@ -117,3 +117,19 @@ class Model:
         from actor_rl.samplers.in_process import InProcessSampler
 
         return InProcessSampler(*load_model(weights, self.settings), self.settings)
+
+
+class ProgramsModel(Model):
+    """A model on a server, which gets a program's calls as the program made them."""
+
+    def __init__(self, settings: ActorSettings) -> None:
+        if settings.action_format != "tools":
+            raise BadInput("a program's calls reach its server as they are, so leave out actor.action_format")
+        super().__init__(settings, "actor")
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Actor]:
+        from replay.programs.upstream import Relay
+
+        async with aclosing(Relay(self.settings)) as relay:
+            yield relay

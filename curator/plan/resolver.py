@@ -13,7 +13,7 @@ from curator.plan.choices import Choices
 from curator.worlds import STARTER, WORLDS, actor_defaults, place_engine
 from replay.branching.utility import SEEDS
 from replay.errors import BadInput
-from replay.settings.engines import AnyEngineSettings, AppWorldSettings, EngineSettings
+from replay.settings.engines import PROGRAM, AnyEngineSettings, AppWorldSettings, EngineSettings
 from replay.settings.layers import Layers, Source
 from replay.settings.loader import Config
 from replay.settings.schema import ActorSettings, PlaySettings, Seeds
@@ -65,6 +65,10 @@ def resolve(schema: type[S], layers: Layers, tasks: str = "", name: str | None =
         actor = actor.model_copy(update={"name": STARTER_ACTOR})
     trained = {} if actor.name.startswith(OWN) else trained_for(actor, ActorSettings)
     layers = layers.add(Source.MODEL, {"actor": trained}).add(Source.WORLD, {"actor": actor_defaults(engine, actor)})
+    if engine.kind == PROGRAM and actor.url:
+        # The requests are the program's own, so only sampling that the user has chosen is written into them.
+        chosen = layers.section("actor").given(since=Source.CONFIG) & {"temperature", "top_p", "top_k"}
+        layers = layers.add(Source.METHOD, {"actor": {"extra_body": actor.model_dump(include=chosen)}})
     settings = layers.read(schema)
     return Plan(settings.model_copy(update={"engine": engine, "actor": portable(settings.actor)}), name, own, layers)
 

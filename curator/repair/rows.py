@@ -80,7 +80,9 @@ async def propose_all(
         key = system.name, trajectory_id
         found = run.proposals.get(proposal_key(*key, draw))
         run.count("proposals", (key, draw), reused=found is not None)
-        if found is None:
+        if found is None and (reason := _why_not_repeated(run, trajectory_id)):
+            unanswered[key] = reason
+        elif found is None:
             ticket = breaker.start()
             try:
                 proposal = await ask(curator, run.find(trajectory_id), draw, counter)
@@ -95,6 +97,14 @@ async def propose_all(
 
     await for_each(itertools.product(ids, range(system.candidates)), propose, concurrency)
     return unanswered
+
+
+def _why_not_repeated(run: Run, trajectory_id: str) -> str | None:
+    """No repair of a program's failure can be proven unless the failure reproduces."""
+    check = run.checks.get(trajectory_id) if run.find(trajectory_id).is_programs else None
+    if check and check.status in ("diverges", "quarantined"):
+        return f"no curator was asked, since the failure does not reproduce: {check.reason}"
+    return None
 
 
 def stored_proposals(run: Run, system: System, trajectory_id: str) -> list[StoredProposal]:
@@ -160,6 +170,7 @@ async def make_row(
             "digests": pair_digests(trajectory, zip(replay.hints, replay.bases, strict=True)),
             "reason": replay.fault,
             "drift": replay.drift,
+            "hint_lost": replay.hint_lost,
             "leak": leaks_answer(repair.repair_hint, trajectory, replayer.engine.answers(trajectory.task_id)),
         }
     )

@@ -7,7 +7,7 @@ from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 
-from curator.curators.chat_models import Model
+from curator.curators.chat_models import Model, ProgramsModel
 from curator.curators.from_settings import CuratorModel
 from curator.curators.plugins import OWN, OwnActor, OwnCurator
 from curator.curators.provenance import marked
@@ -20,7 +20,7 @@ from replay.branching.lessons import lesson_facts, read_lessons
 from replay.cluster.address import check_address
 from replay.errors import BadInput
 from replay.protocols import Engine, Facts
-from replay.settings.engines import OWN_WORLD
+from replay.settings.engines import PROGRAM
 from replay.settings.keys import Key
 from replay.settings.schema import PlaySettings
 from replay.store.output_folder import require_same
@@ -43,6 +43,8 @@ class ActorSetup:
         settings, own = plan.settings, plan.own
         if not settings.actor.name and not settings.actor.url:
             find_tasks(settings.engine)  # A world that cannot be found is the first thing to mend.
+            if settings.engine.kind == PROGRAM:
+                raise BadInput("a program needs --actor-url, the server that its calls go on to, or weights as --actor")
             place = settings.engine.root or settings.engine.world
             raise BadInput(f"the tasks in {place} have no default actor. Give --actor, with --actor-url for a server.")
         if server := settings.actor.url or settings.actor.vllm:
@@ -54,7 +56,7 @@ class ActorSetup:
         check_address(settings.engine.ray)
         self.lessons = read_lessons(settings.actor.lessons)
         self.settings, self.own, self.kind = settings, own, WORLDS[settings.engine.kind]
-        self.actor = Model(settings.actor, "actor") if own is None else OwnActor(own, settings.actor)
+        self.actor = _find_actor(settings, own)
         if isinstance(self.actor, Model):
             self.actor.refuse_mismatches()
         self.name = plan.name or marked(settings.actor.name, self.actor.mismatches)
@@ -105,7 +107,7 @@ class ActorSetup:
     async def engine(self) -> AsyncIterator[Engine]:
         settings = self._engine_settings
         # A user's world runs every step, since only that shows what it reads and touches.
-        with open_memo(Path(settings.memo)) if settings.memo and settings.kind != OWN_WORLD else nullcontext() as memo:
+        with open_memo(Path(settings.memo)) if settings.memo and not settings.is_users else nullcontext() as memo:
             async with open_worlds(self.tasks, settings) as engine:
                 release = {"release": metadata.version("canopy-curator")}  # Another may judge differently.
                 yield MemoEngine(engine, memo, self.tasks.facts() | release, settings.step_timeout) if memo else engine
@@ -113,6 +115,14 @@ class ActorSetup:
     def warn_if_greedy(self) -> None:
         if self.settings.actor.temperature == 0:
             log.warning("At temperature 0 the seeds are not independent: they repeat one branch.")
+
+
+def _find_actor(settings: PlaySettings, own: object) -> Model | OwnActor:
+    if own is not None:
+        return OwnActor(own, settings.actor)
+    if settings.engine.kind == PROGRAM and settings.actor.url:
+        return ProgramsModel(settings.actor)
+    return Model(settings.actor, "actor")
 
 
 def recorded_setup(plan: Plan[PlaySettings], folder: Path, recorded: ActorEntry) -> ActorSetup:

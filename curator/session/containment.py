@@ -4,7 +4,7 @@ from curator.curators.chat_models import Model
 from curator.curators.provenance import weights_digest
 from curator.worlds import find_tasks
 from replay.cluster.engine import ReadableTasks
-from replay.settings.engines import AppWorldSettings, EngineSettings
+from replay.settings.engines import AppWorldSettings, EngineSettings, ProgramSettings
 from replay.worlds.appworld.sandbox import for_starter_actor
 from replay.worlds.appworld.tasks import AppWorldTasks
 from replay.worlds.trust import require_given
@@ -17,6 +17,8 @@ def tasks_for(actor: object, engine: EngineSettings) -> tuple[ReadableTasks, Eng
     need a sandbox even for the starter actor.
     """
     require_given(engine)
+    if isinstance(engine, ProgramSettings) and isinstance(actor, Model):
+        engine = engine.beside(actor.settings)
     on_this_machine = engine.ray in ("", "local")
     if isinstance(engine, AppWorldSettings) and on_this_machine and _is_starter(actor):
         engine = for_starter_actor(engine)

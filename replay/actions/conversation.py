@@ -13,7 +13,7 @@ from replay.settings.prompts import Prompt
 from replay.settings.schema import OUTPUT, ActorSettings
 
 _SAID_NOTHING = "(no reply)"
-_GUIDANCE = "Guidance: "
+GUIDANCE = "Guidance: "
 _RESULT_TAGS = ("<tool_response>", "</tool_response>")
 
 
@@ -81,9 +81,9 @@ def with_hint(messages: Sequence[Message], hint: str, place: HintPlace = "user")
     hint = mask(hint)
     within = place == "result" and is_result(last)
     if last.role != "user" and not within:
-        return [*messages, Message(role="user", content=_GUIDANCE + hint)]
+        return [*messages, Message(role="user", content=GUIDANCE + hint)]
     end = last.content.rindex(_RESULT_TAGS[1]) if within and last.role == "user" else len(last.content)
-    content = f"{last.content[:end]}\n\n{_GUIDANCE}{hint}{last.content[end:]}"
+    content = f"{last.content[:end]}\n\n{GUIDANCE}{hint}{last.content[end:]}"
     return [*earlier, last.model_copy(update={"content": content})]
 
 
@@ -96,7 +96,7 @@ def is_result(message: Message) -> bool:
 
 def ends_in_hint_after_result(messages: Sequence[Message]) -> bool:
     roles = [message.role for message in messages[-2:]]
-    return roles == ["tool", "user"] and messages[-1].content.startswith(_GUIDANCE)
+    return roles == ["tool", "user"] and messages[-1].content.startswith(GUIDANCE)
 
 
 def as_openai(message: Message) -> dict[str, Any]:

@@ -56,6 +56,8 @@ class TextCalls(NativeCalls):
     """For a model whose chat template knows no tools. The system message lists them."""
 
     def request(self, request: Request) -> Request:
+        if not request.tools:  # A program that offers none has told the model how to act in its own words.
+            return request
         tools = [json.dumps(tool["function"], ensure_ascii=False) for tool in request.tools]
         return replace(request, messages=as_plain_chat(request.messages, _instructions().render(tools=tools)), tools=())
 

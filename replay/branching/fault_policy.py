@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from replay.actions.conversation import opening
-from replay.branching.lessons import read_lessons, with_lessons
+from replay.branching.lessons import advice_for, read_lessons, with_lessons
 from replay.branching.scheduling import CheckTally, CircuitBreaker
 from replay.endpoints.prefix_cache import OneFirst
 from replay.endpoints.token_budget import Meter, Metered
 from replay.episode import Start, play
 from replay.errors import CheckFault, Fatal, Fault, TaskFault
-from replay.protocols import Actor, Displaced, Engine, Reply, Task, Unrepeatable, World
-from replay.records import FAILED, Episode, Message, Step, Trajectory
+from replay.protocols import Actor, Cue, Displaced, Engine, Reply, Task, Unjudged, Unrepeatable, World
+from replay.records import FAILED, Episode, Message, Step, Trajectory, Usage
 from replay.secrets import mask
 from replay.settings.prompts import Prompt
 from replay.settings.schema import PlaySettings
@@ -90,11 +90,13 @@ class EpisodeRunner:
         except Fault as fault:
             return Trajectory(**dict(quarantine(fault)), **about, messages=[Message(role="user", content="")])
         messages = with_lessons(opening(prompt, task), self._lessons, task.instruction)
+        start = Start(trajectory_id, seed, task, messages, cue=Cue(advice=advice_for(self._lessons, task.instruction)))
         async with self.checkpoint(task_id, task_id, ()) as checkpoint:
-            episode = await self.play(checkpoint, Start(trajectory_id, seed, task, messages), quarantine, on_reply)
+            episode = await self.play(checkpoint, start, quarantine, on_reply)
         task = self._with_tools(task)
         about |= {"scenario": task.scenario, "instruction": task.instruction, "tools": list(task.tools)}
-        return Trajectory(**dict(episode), **about, messages=messages)
+        trajectory = Trajectory(**dict(episode), **about, messages=messages)
+        return _with_own_opening(trajectory) if task.is_program and trajectory.steps else trajectory
 
     async def play(
         self, checkpoint: Checkpoint, start: Start, quarantine: Quarantine, on_reply: OnReply | None = None
@@ -114,18 +116,21 @@ class EpisodeRunner:
                 try:
                     world = await checkpoint.take()
                     start = replace(start, task=self._with_tools(start.task))
-                    episode = await play(world, checkpoint.actor, self._settings.actor, start, on_step)
+                    episode = await play(world, checkpoint.actor, self._settings.actor, start, on_step, self._charge)
                     self.checks.add(None)
                     return episode
                 except CheckFault as fault:
                     self.checks.add(fault)
-                    return quarantine(fault).model_copy(update={"steps": steps})
+                    kept = fault.steps if isinstance(fault, Unjudged) and fault.steps else steps
+                    return quarantine(fault).model_copy(update={"steps": [*kept]})
                 except Unrepeatable as error:
                     lost, displaced = error, displaced or isinstance(error, Displaced)
                 except Fault as fault:
                     return quarantine(fault)
                 finally:
                     if world:
+                        if start.task.is_program:
+                            checkpoint.drift = sorted({*checkpoint.drift, *world.drift})
                         await world.close()
         if displaced:
             raise Fatal(
@@ -141,6 +146,9 @@ class EpisodeRunner:
     def _with_tools(self, task: Task) -> Task:
         """For a task that has been opened."""
         return self._engine.task(task.id) if task.tools_unknown and not task.tools else task
+
+    def _charge(self, side_calls: Usage) -> None:
+        self.meter.add("side calls", side_calls)
 
     @contextmanager
     def watched(self, task_id: str, *, retry: bool = False) -> Iterator[Quarantine]:
@@ -173,3 +181,11 @@ class EpisodeRunner:
             checkpoint.users -= 1
             if not checkpoint.users:
                 await self._checkpoints.pop(key).close()
+
+
+def _with_own_opening(trajectory: Trajectory) -> Trajectory:
+    """A program's opening prompt and tools are those of its first request."""
+    first, *rest = trajectory.steps
+    steps = [first.model_copy(update={"saw": None, "tools": None}), *rest]
+    opened = {"messages": first.saw or trajectory.messages, "tools": first.tools or [], "steps": steps}
+    return trajectory.model_copy(update=opened)

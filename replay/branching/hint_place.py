@@ -48,6 +48,8 @@ def _may_hold_reasoning(trajectory: Trajectory, seen: Sequence[Message], setting
     """A server's template cannot be seen, so any sign of a model that thinks counts."""
     if settings.thinking is not None or "chat_template_kwargs" in settings.extra_body:
         return True
+    if any(step.program and step.program.actor.has_reasoning for step in trajectory.steps):
+        return True
     said = [message for message in seen if message.role == "assistant"]
     texts = [*(message.content for message in said), *(step.reply for step in trajectory.steps)]
     # Gemini's reasoning is a signature beside each call.

@@ -8,7 +8,7 @@ from typing import Any
 from replay.actions.conversation import opening, seen_at, with_hint, with_reasoning_for_any_server
 from replay.branching.fault_policy import Checkpoint, EpisodeRunner, Quarantine
 from replay.branching.hint_place import place_for
-from replay.branching.lessons import read_lessons, with_lessons
+from replay.branching.lessons import advice_for, read_lessons, with_lessons
 from replay.branching.scheduling import for_each, together
 from replay.branching.utility import SEEDS
 from replay.endpoints.dialects import HintRefused
@@ -17,7 +17,7 @@ from replay.episode import Start, derive_seed
 from replay.errors import BadInput, Fault, TaskFault
 from replay.files import digest
 from replay.progress import Progress
-from replay.protocols import Actor, Engine, Task
+from replay.protocols import Actor, Cue, Engine, Task
 from replay.records import Branch, Control, Episode, HintPlace, Pair, Repair, Row, Trajectory
 from replay.secrets import mask
 from replay.settings.prompts import Prompt
@@ -49,7 +49,9 @@ def refuse_test_hints(task_ids: Collection[str]) -> None:
 
 
 def wrong_world(trajectory: Trajectory, task: Task) -> str | None:
-    if not trajectory.steps or trajectory.calls_tools == task.has_tools:
+    if task.is_program and trajectory.steps and not trajectory.is_programs:
+        return "no program played it, so the calls that would take a program to its checkpoint are not on record."
+    if not trajectory.steps or task.is_program or trajectory.calls_tools == task.has_tools:
         return None
     if task.has_tools and trajectory.origin and not any("```" in step.reply for step in trajectory.steps):
         return "it made no call, and was imported without its world. Run `curator check` with this --world first."
@@ -77,10 +79,14 @@ def branch_start(
     if trajectory.origin:  # One that was played here has its lessons in its opening prompt.
         seen = with_lessons(seen, read_lessons(actor.lessons).lessons, task.instruction)
         seen = [*map(with_reasoning_for_any_server, seen)]
+    cue = Cue(trajectory.steps[step_id:])
     if hint is not None:
-        seen = with_hint(seen, hint, place or place_for(trajectory, step_id, actor) or "user")
+        cue = replace(cue, hint=mask(hint), place=place or place_for(trajectory, step_id, actor) or "user")
+        seen = with_hint(seen, hint, cue.place)
+    if task.is_program:
+        cue = replace(cue, advice=advice_for(read_lessons(actor.lessons).lessons, task.instruction))
     task = replace(task, tools=trajectory.tools or task.tools)
-    return Start(trajectory.id, seed, task, seen, trajectory.steps[:step_id])
+    return Start(trajectory.id, seed, task, seen, trajectory.steps[:step_id], cue)
 
 
 def planned_ids(name: str, seed: int, task_ids: Sequence[str], episodes: int) -> list[tuple[str, str]]:
@@ -103,6 +109,10 @@ class Replay:
     @property
     def fault(self) -> str | None:
         return next((branch.fault for branch in (*self.hints, *self.bases) if branch.fault), None)
+
+    @property
+    def hint_lost(self) -> int | None:
+        return min((branch.hint_lost for branch in self.hints if branch.hint_lost is not None), default=None)
 
     @property
     def drift(self) -> list[int]:

@@ -9,11 +9,23 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from replay.errors import BadInput, Fatal, Fault
 from replay.files import tree_digest
-from replay.protocols import Action, Engine, Facts, Judgement, Outcome, TaskSet, Unrepeatable, World
+from replay.protocols import (
+    Action,
+    Asked,
+    Cue,
+    Engine,
+    Facts,
+    Judgement,
+    Outcome,
+    Program,
+    TaskSet,
+    Unrepeatable,
+    World,
+)
 from replay.records import Step, Tool
 from replay.settings.engines import EngineSettings
 
@@ -123,6 +135,10 @@ class Server:
 
     async def _fork(self, number: int, parent: int) -> list[int]:
         return await self._fill(number, lambda: self._world(parent).fork())
+
+    async def _begin(self, number: int, cue: Cue) -> tuple[Asked | None, list[int]]:
+        program = cast(Program, self._world(number))
+        return await _within(self._slots[number], program.begin(cue)), list(program.drift)
 
     async def _execute(self, number: int, action: Action) -> Outcome:
         world = self._world(number)

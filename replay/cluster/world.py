@@ -10,7 +10,7 @@ from replay.cluster.node import Node
 from replay.cluster.placement import Placement
 from replay.cluster.protocols import ServerLost
 from replay.errors import TaskFault
-from replay.protocols import Action, Displaced, Judgement, Outcome, Unrepeatable
+from replay.protocols import Action, Asked, Cue, Displaced, Judgement, Outcome, Unrepeatable
 from replay.records import FAILED, FAILURE, Ending, Step, Tool
 from replay.worlds.prefix import BROKEN_OFF, as_step, divergence
 
@@ -46,6 +46,7 @@ class ClusterWorld:
         self._family, self._steps = family, list(steps)
         self._place: tuple[Node, int] | None = None
         self._building, self._in_prefix = asyncio.Lock(), False
+        self._has_begun = False
         self.drift: Sequence[int] = ()
 
     async def open(self) -> None:
@@ -54,6 +55,14 @@ class ClusterWorld:
     async def tools(self) -> list[Tool]:
         """As the engine that has opened the task knows them."""
         return await self._persist(lambda node, _: node.call("tools", self._family.task_id))
+
+    async def begin(self, cue: Cue) -> Asked | None:
+        begun: tuple[Asked | None, list[int]] = await self._persist(
+            lambda node, number: node.call("begin", number, cue)
+        )
+        asked, self.drift = begun
+        self._has_begun = True
+        return asked
 
     async def execute(self, action: Action) -> Outcome:
         try:
@@ -132,6 +141,8 @@ class ClusterWorld:
             return number
 
     async def _rerun(self, node: Node, number: int) -> None:
+        if self._has_begun:
+            raise Displaced("its node was lost, and its program with it")
         family, self._in_prefix = self._family, True
         self.drift = await node.call("open", number, family.task_id, family.prefix)
         self._in_prefix = False

@@ -2,7 +2,7 @@
 
 import email.utils
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -43,14 +43,15 @@ class Rejected(Exception):
 
 
 class Connection:
-    def __init__(self, settings: ModelSettings, base_url: str) -> None:
-        """Routes are appended to `base_url`."""
+    def __init__(self, settings: ModelSettings, base_url: str, key_header: str = "") -> None:
+        """Routes are appended to `base_url`. The key goes as a bearer token, and also in any `key_header`."""
         self.url = settings.url or settings.vllm
         check_url(self.url)
         self._settings, self._key = settings, Key(settings.api_key_env, self.url)
         self._client = openai.AsyncOpenAI(
             base_url=base_url, api_key=self._key.value or "none", timeout=settings.request_timeout, max_retries=0
         )
+        self._headers = {key_header: self._key.value or "none"} if key_header else {}
         self._reached = False
         self.answered = False
         """For the caller to set, once a model has replied."""
@@ -59,13 +60,19 @@ class Connection:
         self._key.release()
         await self._client.close()
 
-    async def send(self, route: str, body: dict[str, Any] | None = None) -> bytes:
-        """A POST, or without `body` a GET. Raises `TransientError` or `Rejected`."""
-        client = self._client
+    async def send(
+        self,
+        route: str,
+        body: dict[str, Any] | bytes | None = None,
+        *,
+        method: str = "",
+        headers: Mapping[str, str] = {},
+    ) -> bytes:
+        """By default a POST, or without `body` a GET. Raises `TransientError` or `Rejected`."""
+        call = getattr(self._client, method.lower() or ("get" if body is None else "post"))
+        sent = {} if body is None else {"content" if isinstance(body, bytes) else "body": body}
         try:
-            content: bytes = await (
-                client.get(route, cast_to=bytes) if body is None else client.post(route, body=body, cast_to=bytes)
-            )
+            content: bytes = await call(route, cast_to=bytes, options={"headers": {**headers, **self._headers}}, **sent)
         except openai.APITimeoutError as error:
             self._reached |= "Connect" not in type(error.__cause__).__name__
             raise TransientError("the request timed out", unreachable=not self._reached) from error

@@ -58,7 +58,9 @@ class Meter:
         return sum(used.tokens for used in self.usage.values())
 
     def charge(self, role: str, prompt_tokens: int, tokens: int, cached_tokens: int = 0) -> None:
-        used = Usage(requests=1, prompt_tokens=prompt_tokens, tokens=tokens, cached_tokens=cached_tokens)
+        self.add(role, Usage(requests=1, prompt_tokens=prompt_tokens, tokens=tokens, cached_tokens=cached_tokens))
+
+    def add(self, role: str, used: Usage) -> None:
         for usage in (self.usage, self._unsaved):
             usage[role] = usage.get(role, Usage()) + used
 

@@ -1,16 +1,22 @@
 """The `engine` table. Each kind of world has its own settings, and `engine.world` says which apply."""
 
+import shlex
 import sys
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PrivateAttr, SerializeAsAny
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, JsonValue, PrivateAttr, SerializeAsAny
 
 from replay.files import expand
 from replay.limits import MAX_OUTPUT_CHARS
+from replay.secrets import guard_variable
 from replay.settings.loader import Settings
 
 Sandbox = Literal["auto", "require", "off"]
 OWN_WORLD = "own"
+PROGRAM = "program"
+AS_NAMED = "the program's model"
+"""The name of an actor that is whichever model the program names."""
 _APPWORLD_ARGUMENTS = {
     *("raise_on_extra_parameters", "raise_on_failure", "raise_on_unsafe_syntax", "max_api_calls_per_interaction")
 }
@@ -18,7 +24,7 @@ _APPWORLD_ARGUMENTS = {
 
 def _known_world(name: str) -> str:
     place, _, member = name.rpartition(":")
-    if name not in ("appworld", "swe", "bfcl") and not (place and member.isidentifier()):
+    if name not in ("appworld", "swe", "bfcl", PROGRAM) and not (place and member.isidentifier()):
         raise ValueError("a world is appworld, swe, bfcl, FILE.py:CLASS or MODULE:CLASS")
     return name
 
@@ -66,6 +72,11 @@ class EngineSettings(Settings):
         """The world's name, or "own" for a user's class."""
         return _kind_of(self.world)
 
+    @property
+    def is_users(self) -> bool:
+        """Whether its code is the user's, and may therefore read or touch anything."""
+        return self.kind in (OWN_WORLD, PROGRAM)
+
 
 class AppWorldSettings(EngineSettings):
     incidental: ClassVar[set[str]] = EngineSettings.incidental | {"python", "sandbox"}
@@ -109,11 +120,70 @@ class SweSettings(EngineSettings):
     test_timeout: int = Field(default=1800, gt=0, le=86_400, description="Seconds that a task's tests may run.")
 
 
+def _splits_into_words(command: str) -> str:
+    if "\0" in command:
+        raise ValueError("a command cannot hold a null character")
+    if operators := {"|", "||", "&&", ";", ">", ">>", "<", "2>&1"}.intersection(shlex.split(command, posix=False)):
+        raise ValueError(f"it runs with no shell, which {min(operators)} needs. Put it into a script")
+    shlex.split(command)
+    return command
+
+
+class ProgramSettings(EngineSettings):
+    """A config has these under `agent`."""
+
+    incidental: ClassVar[set[str]] = EngineSettings.incidental | {
+        *("command", "tasks_file", "side_api_key_env", "grace", "output_chars")
+    }
+
+    world: str = Field(default=PROGRAM, description=EngineSettings.model_fields["world"].description)
+    command: Annotated[str, AfterValidator(_splits_into_words)] = Field(
+        default="", description="The agent program. It runs once for each episode, with no shell."
+    )
+    tasks_file: str = Field(default="", description="Its tasks, as JSONL or CSV.")
+    model: str = Field(default="", description="Which of its models is the actor, if it calls several.")
+    side_url: str = Field(default="", description="The server for its other calls. By default, the actor's.")
+    side_api_key_env: Annotated[str, AfterValidator(guard_variable)] = Field(
+        default="OPENAI_API_KEY", description="The environment variable with the key of `side_url`."
+    )
+
+    _actors_server: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    def beside(self, actor: BaseModel) -> Self:
+        placed = self.model_copy()
+        placed._actors_server = actor.model_dump(include={"url", "api_key_env", "request_timeout", "retry_seconds"})
+        return placed
+
+    @property
+    def side_server(self) -> dict[str, Any]:
+        """As the settings of a model."""
+        own = {"url": self.side_url, "api_key_env": self.side_api_key_env} if self.side_url else {}
+        return self._actors_server | own
+
+    @property
+    def key_variables(self) -> set[str]:
+        return {self.side_api_key_env, self._actors_server.get("api_key_env", self.side_api_key_env)}
+
+    @property
+    def words(self) -> list[str]:
+        return [str(expand(word)) if word.startswith("~/") else word for word in shlex.split(self.command)]
+
+
+def with_agent_as_engine(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The `agent` table is the engine's, and a command in it chooses the world."""
+    agent, engine = values.get("agent"), values.get("engine", {})
+    if not isinstance(agent, Mapping) or not isinstance(engine, Mapping):
+        return dict(values)
+    world = {"world": PROGRAM} if "command" in agent else {}
+    return {key: value for key, value in values.items() if key != "agent"} | {"engine": {**world, **engine, **agent}}
+
+
 ENGINES: dict[str, type[EngineSettings]] = {
     "appworld": AppWorldSettings,
     "swe": SweSettings,
     "bfcl": EngineSettings,
     OWN_WORLD: EngineSettings,
+    PROGRAM: ProgramSettings,
 }
 
 

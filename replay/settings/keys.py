@@ -14,6 +14,8 @@ from urllib.parse import urlsplit
 from replay.given import remember_given, was_given
 
 USUAL_VARIABLE = "OPENAI_API_KEY"
+KEY_SETTINGS = {"url": "api_key_env", "vllm": "api_key_env", "side_url": "side_api_key_env"}
+"""For each setting that is a server's address, the one that names its key's variable."""
 _in_folders: set[str] = set()
 """The addresses and the variables that this process has read from folders."""
 _first_hosts: dict[tuple[str, ...], str] = {}
@@ -24,9 +26,9 @@ def note_folder(settings: Mapping[str, object]) -> None:
     for name, value in settings.items():
         if isinstance(value, Mapping):
             note_folder(value)
-        elif name in ("url", "vllm"):
+        elif name in KEY_SETTINGS:
             _in_folders.add(_origin_of(str(value)))
-        elif name == "api_key_env" and value != USUAL_VARIABLE:
+        elif name in KEY_SETTINGS.values() and value != USUAL_VARIABLE:
             _in_folders.add(str(value))
 
 

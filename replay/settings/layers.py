@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from replay.settings.engine_sources import with_sources
-from replay.settings.engines import EngineSettings
-from replay.settings.keys import note_address, note_folder, note_variable
+from replay.settings.engines import EngineSettings, with_agent_as_engine
+from replay.settings.keys import KEY_SETTINGS, note_address, note_folder, note_variable
 from replay.settings.loader import C, Table, merge, nest, parse_overrides, read_toml, require_types, validate
 
 
@@ -77,9 +77,10 @@ class Layers:
 
     def add(self, source: Source, values: Mapping[str, Any], label: str = "") -> "Layers":
         """Within one source, what is added later wins."""
+        values = with_agent_as_engine(values)
         if source in (Source.MODEL, Source.RUN):
             note_folder(values)
-        return self + Layers((_Layer(source, label or _LABELS[source], dict(values)),))
+        return self + Layers((_Layer(source, label or _LABELS[source], values),))
 
     def __add__(self, other: "Layers") -> "Layers":
         return Layers(tuple(sorted((*self.layers, *other.layers), key=lambda layer: layer.source)))
@@ -140,10 +141,10 @@ class Layers:
     def _note_servers(self, origins: Mapping[tuple[str, ...], tuple[_Layer, Any]]) -> None:
         """A variable is named for a server unless a later source has changed the address."""
         for path, (layer, url) in origins.items():
-            if path[-1] in ("url", "vllm") and url and isinstance(url, str):
+            if path[-1] in KEY_SETTINGS and url and isinstance(url, str):
                 if layer.is_users:
                     note_address(url)
-                naming, variable = origins.get((*path[:-1], "api_key_env"), (None, ""))
+                naming, variable = origins.get((*path[:-1], KEY_SETTINGS[path[-1]]), (None, ""))
                 if naming and naming.is_users and self.layers.index(naming) >= self.layers.index(layer):
                     note_variable(variable, url)
 

@@ -49,6 +49,7 @@ async def observed(run: Run, actor: Actor, settings: ModelSettings, meter: Meter
             with suppress(OSError):
                 run.confirm_address(served)
         greedy = settings.temperature == 0 and "temperature" not in getattr(actor, "refused", ())
+        greedy = getattr(actor, "greedy", greedy)  # A program chooses its own temperature.
         if greedy and any(branch.verdict for branch in run.branches):
             with suppress(OSError):
                 run.note(f"temperature of {settings.name}", f"{settings.name} {_GREEDY}")

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from replay.errors import BadInput
 from replay.files import digest, expand, file_digest
-from replay.protocols import Action, Engine, Judgement, Outcome, Task, World
+from replay.protocols import Action, Asked, Cue, Engine, Judgement, Outcome, Program, Task, World
 from replay.records import Record, Step, Value, masked
-from replay.settings.engines import OWN_WORLD, EngineSettings
+from replay.settings.engines import PROGRAM, EngineSettings
 from replay.store.jsonl import read_records, write_records
 from replay.store.run import Run
 from replay.worlds.leftovers import is_leftover
@@ -109,7 +109,11 @@ class Ledger:
         self._inputs, self._written, self.reached = {}, set(), ""
 
     def require_permission(self) -> None:
-        if self.reached and not self._settings.outside and not is_collecting():
+        if self._settings.outside or is_collecting():
+            return
+        if self._settings.kind == PROGRAM:
+            raise ReachesOutside("what a program's tools touch cannot be seen")
+        if self.reached:
             raise ReachesOutside(f"the world of {self._folder} reaches outside its process: it {self.reached}")
 
     def require_playable(self) -> None:
@@ -142,7 +146,7 @@ class Ledger:
 
     def around(self, engine: Engine) -> Engine:
         """An engine whose episodes are entered here, before their verdicts are stored."""
-        return _LedgerEngine(engine, self) if self._settings.kind == OWN_WORLD else engine
+        return _LedgerEngine(engine, self) if self._settings.is_users else engine
 
     def _take(self, line: Footprint) -> None:
         self.reached = self.reached or line.reached
@@ -234,6 +238,9 @@ class _LedgerWorld:
     @property
     def drift(self) -> Sequence[int]:
         return self.world.drift
+
+    async def begin(self, cue: Cue) -> Asked | None:
+        return await cast(Program, self.world).begin(cue)
 
     async def execute(self, action: Action) -> Outcome:
         return await self.world.execute(action)

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from replay.errors import BadInput
 from replay.given import remember_given, was_given
-from replay.settings.engines import OWN_WORLD, EngineSettings
+from replay.settings.engines import OWN_WORLD, EngineSettings, ProgramSettings
 
-_FLAGS = {"world": "--world ", "python": "--appworld-python "}
+_FLAGS = {"world": "--world ", "python": "--appworld-python ", "tasks_file": "--tasks-file "}
 
 
 def _guarded(settings: EngineSettings) -> dict[str, str]:
-    keys = ["python", "harness", "visible", "root", "memo"]
+    keys = ["python", "harness", "visible", "root", "memo", "tasks_file"]
     if settings.kind == OWN_WORLD:
         keys.insert(0, "world")
     values = settings.model_dump(mode="json")
@@ -28,11 +28,15 @@ def note_given(settings: EngineSettings) -> EngineSettings:
     for key, value in _guarded(settings).items():
         if not settings.stored_in(key):
             remember_given(f"engine.{key}", value)
+    if isinstance(settings, ProgramSettings) and not settings.stored_in("command"):
+        remember_given("agent", settings.root, *settings.words)
     return settings.model_copy(update={"memo": ""}) if _is_foreign(settings, "memo", settings.memo) else settings
 
 
 def require_given(settings: EngineSettings) -> None:
     """Call it before anything that the settings name is imported or started."""
+    if isinstance(settings, ProgramSettings) and (file := settings.stored_in("command")):
+        _require_program(settings, file)
     foreign = {key: value for key, value in _guarded(settings).items() if _is_foreign(settings, key, value)}
     refused = {key: value for key, value in foreign.items() if not _is_harmless(settings, key)}
     if refused:
@@ -42,6 +46,16 @@ def require_given(settings: EngineSettings) -> None:
         raise BadInput(
             f"{file} sets {keys} to what you have not given on this machine. A run may be someone else's, so it "
             f"cannot choose what is run or read here. If you trust this one, add once: {flags}"
+        )
+
+
+def _require_program(settings: ProgramSettings, file: str) -> None:
+    """The same words are another program in another folder."""
+    if not was_given("agent", settings.root, *settings.words):
+        flags = shlex.join(["--agent", settings.command, "--tasks-file", settings.tasks_file])
+        raise BadInput(
+            f"{file} names a program that you have not given on this machine, in {settings.root}. A run may be someone "
+            f"else's, so it cannot choose what is run here. If you trust this one, add once, in its folder: {flags}"
         )
 
 

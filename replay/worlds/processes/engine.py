@@ -25,9 +25,9 @@ class ProcessEngine(ABC):
     """When to look first whether a call should give up its core."""
 
     def __init__(self, workers: ForkServer, settings: EngineSettings) -> None:
-        _allow_many_descriptors()
+        allow_many_descriptors()
         self._workers, self.settings = workers, settings
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = usable_cores()
         self._cores, self._slow_places = asyncio.Semaphore(2 * cores), 2 * cores
         self._opened: WeakSet[ProcessWorld] = WeakSet()
 
@@ -115,7 +115,11 @@ class ProcessEngine(ABC):
                 self._cores.release()
 
 
-def _allow_many_descriptors() -> None:
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def allow_many_descriptors() -> None:
     """Each live world holds a socket, and the usual soft limit is 1024 or less."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft != resource.RLIM_INFINITY:
