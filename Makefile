@@ -82,4 +82,5 @@ recommended: $(DEV_READY)
 reuse: $(DEV_READY)
 	for study in reuse guided; do $(BIN)/python -m benchmarks.$$study --tune && $(BIN)/python -m benchmarks.$$study || exit; done
 	$(BIN)/python -m benchmarks.placebos
+	$(BIN)/python -m benchmarks.gate
 	$(BIN)/curator adapters record --origin "make reuse"

@@ -14,10 +14,11 @@ from benchmarks.study import write_results
 from curator.lessons.candidates import Candidate
 from curator.lessons.scenarios import divide
 from curator.lessons.trials import Trials
-from replay.branching.lessons import Lesson
+from replay.branching.lessons import Lesson, LessonFile
 from replay.branching.replayer import Replayer
 from replay.progress import Progress
-from replay.records import Branch, Message, Trajectory, Verdict
+from replay.protocols import Task
+from replay.records import Branch, Verdict
 from replay.settings.schema import PlaySettings
 
 RESULTS = "results/actor/placebos.json"
@@ -45,8 +46,9 @@ class SimulatedReplayer:
         chance = self._draw(scenario) * (1 - _GAIN) + (_GAIN if USEFUL in (advice or "") else 0)
         return self._draw(scenario, advice, None if self.repeats else episode) < chance
 
-    async def branch(self, opening: Trajectory, step_id: int, seed: int, advice: str | None) -> Branch:
-        return _BRANCHES[self.passes(str(opening.scenario), seed, advice)]
+    async def trial(self, task: Task, seed: int, lessons: LessonFile) -> Branch:
+        advice = " ".join(lesson.text for lesson in lessons.lessons) or None
+        return _BRANCHES[self.passes(str(task.scenario), seed, advice)]
 
     def _draw(self, *key: object) -> float:
         return random.Random(repr((self.world, key))).random()
@@ -57,19 +59,14 @@ async def kept_lessons(world: int, scenarios: int, texts: list[str], *, repeats:
     replayer = SimulatedReplayer(world, repeats)
     names = [f"scenario {number}" for number in range(scenarios)]
     division = divide(names, played=names, sources=[name for name in names if not replayer.passes(name, "run", None)])
-    choosing, confirming = (_openings(part) for part in (division.choosing, division.confirming))
+    choosing, confirming = (_tasks(part) for part in (division.choosing, division.confirming))
     trials = Trials(cast("Replayer", replayer), choosing, confirming, _EPISODES, Progress())
     outcomes = await trials.decide([Candidate(Lesson(text=text)) for text in texts])
     return {outcome.text for outcome in outcomes if outcome.status == "kept"}
 
 
-def _openings(scenarios: list[str]) -> list[Trajectory]:
-    prompt = [Message(role="user", content="Do it.")]
-    ids = {f"{scenario}/{number}": scenario for scenario in scenarios for number in range(_TASKS)}
-    return [
-        Trajectory(id=name, task_id=name, scenario=scenario, actor="A", messages=prompt, steps=[], verdict=None)
-        for name, scenario in ids.items()
-    ]
+def _tasks(scenarios: list[str]) -> list[Task]:
+    return [Task(f"{name}/{number}", "Do it.", scenario=name) for name in scenarios for number in range(_TASKS)]
 
 
 async def simulate(worlds: int, scenarios: int, *, repeats: bool) -> dict[str, float]:

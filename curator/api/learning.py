@@ -13,11 +13,13 @@ from curator.commands import actor as actor_commands
 from curator.commands import lessons as lesson_commands
 from curator.commands import proven
 from curator.commands.proven import Conversations, sieve_of
+from curator.curators.from_settings import CuratorModel
 from curator.plan.configs import plan_canopy, plan_side
 from curator.plan.runs import RunPlan
 from curator.repair.proven import Admission
 from curator.session.session import Session
 from curator.training.datasets import Kind, Origin
+from replay.branching.lessons import LessonPlace
 from replay.files import expand
 from replay.store.run import read_run
 
@@ -103,6 +105,8 @@ def learn_lessons(
     episodes: int = lesson_commands.LessonOptions.episodes,
     candidates: int = lesson_commands.LessonOptions.candidates,
     also_try: str | Iterable[str] = (),
+    place: LessonPlace | None = None,
+    curator: CuratorModel | None = None,
     systems: str | Iterable[str] = (),
     include_held_out: bool = False,
     outside: Outside | None = None,
@@ -118,6 +122,8 @@ def learn_lessons(
         episodes: Pairs of episodes for each task and lesson.
         candidates: How many lessons to draft.
         also_try: Lessons of your own.
+        place: "system" for the system prompt, or "task" for the user's message. By default, as `--place` has it.
+        curator: A chat model from `load_curator`, which writes general rules. By default, the run's curator.
         systems: Only the hints of these systems.
         include_held_out: Also hints from held-out tasks. No lesson is tried on those.
         outside: What `--outside` takes, for a world that reaches outside its process.
@@ -125,15 +131,15 @@ def learn_lessons(
 
     Example:
         ```python
-        tried = curator.learn_lessons("runs/fit", "lessons.json")["lessons"]
-        print([lesson["text"] for lesson in tried if lesson["status"] == "kept"])
+        print(curator.learn_lessons("runs/fit", "lessons.json")["paste"])
         ```
     """
     name, own = actor_named(actor)
     chosen = choices_of(settings, None, outside, **{"actor.name": name})
     given = map(lesson_commands.own_lesson, _listed(also_try))
     admission = Admission(False, include_held_out, _listed(systems))
-    options = lesson_commands.LessonOptions(",".join(_listed(tasks)), episodes, candidates, [*given], admission)
+    selection = ",".join(_listed(tasks))
+    options = lesson_commands.LessonOptions(selection, episodes, candidates, [*given], admission, place, curator)
     with read_run(expand(Path(run))) as opened:
         plan = RunPlan(opened, chosen, own)
         return _block(lesson_commands.learn_lessons, plan, Session(), expand(Path(out)), options).model_dump()

@@ -9,6 +9,7 @@ from typer import Option
 from curator.cli.options import (
     TASK_FLAGS,
     Budget,
+    CuratorUrl,
     From,
     HeldOut,
     Json,
@@ -26,10 +27,11 @@ from curator.cli.terminal import figure_columns, new_table, plain, print_json, s
 from curator.cli.terminal import out as console
 from curator.commands.lessons import LessonOptions, LessonReport, learn_lessons, own_lesson
 from curator.commands.proven import Conversations, sieve_of, write_dataset
-from curator.lessons.trials import Gain
+from curator.lessons.trials import Change, Gain
 from curator.plan.runs import RunPlan
 from curator.repair.proven import Admission, describe_left_out
 from curator.training.datasets import Kind
+from replay.branching.lessons import LessonPlace
 from replay.store.run import read_run
 
 OutFile = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
@@ -74,6 +76,16 @@ def lessons(
     ] = LessonOptions.episodes,
     candidates: Annotated[int, Option(metavar="N", help="How many lessons to draft.")] = LessonOptions.candidates,
     own: Annotated[list[str] | None, Option("--try", metavar="TEXT", help="Also try a lesson of your own.")] = None,
+    place: Annotated[
+        LessonPlace | None,
+        Option(
+            case_sensitive=False, help="Where they go. Default: system, or task for a code actor with no such prompt."
+        ),
+    ] = None,
+    curator: Annotated[
+        str | None, Option(metavar="NAME", help="A chat model that writes general rules. Default: the run's curator.")
+    ] = None,
+    curator_url: CuratorUrl = None,
     system: Systems = None,
     include_held_out: HeldOut = False,
     config: OptionalConfig = None,
@@ -81,14 +93,15 @@ def lessons(
     token_budget: Budget = None,
     as_json: Json = False,
 ) -> None:
-    """Group proven hints into lessons, choose among them, and keep those that other scenarios confirm.
+    """Try proven hints, and rules made from them, in the system prompt. Print those that help, to paste.
 
-    Those of --lessons are tried too. Give the file that this writes to any command as --lessons.
+    Those of --lessons are tried too. Any command also takes the file that this writes, as --lessons.
     """
     admission = Admission(False, include_held_out, system or ())
-    options = LessonOptions(tasks, episodes, candidates, [*map(own_lesson, own or ())], admission)
+    options = LessonOptions(tasks, episodes, candidates, [*map(own_lesson, own or ())], admission, place)
+    names = {"curator.name": curator, "curator.url": curator_url}
     with read_run(folder) as run:
-        plan = RunPlan(run, flags.choices(config, seed=seed, token_budget=token_budget))
+        plan = RunPlan(run, flags.choices(config, **names, seed=seed, token_budget=token_budget))
         report, _ = run_command(learn_lessons, plan, out, options)
     print_json(report.model_dump()) if as_json else _print_lessons(report)
     exit_if_quarantined([*report.faults], "episode")
@@ -97,25 +110,45 @@ def lessons(
 def _print_lessons(report: LessonReport) -> None:
     rounds = f"chosen on {len(report.choosing)} scenarios and confirmed on {len(report.confirming)} others"
     say(f"Lessons from {report.hints} proven hint(s), {rounds}", "bold")
-    numbers = figure_columns("hints", "gain in choosing", "gain in confirming")
-    table = new_table("lesson", "when", *numbers, "")
-    for own in report.lessons:
-        said = plain(own.text), plain(", ".join(own.when) or "always")
-        table.add_row(*said, str(own.hints), _points(own.alone), _points(own.added), own.status)
+    numbers = figure_columns("hints", "gain in choosing", "gain in confirming", "on tasks that passed")
+    table = new_table("lesson", *numbers, "")
+    for outcome in report.lessons:
+        about = f"\n(a rule, model-written by {outcome.written_by})" if outcome.written_by else ""
+        about += f"\n(only if the task says: {', '.join(outcome.when)})" if outcome.when else ""
+        last = outcome.added or outcome.alone
+        gains = map(_points, (outcome.alone, outcome.added, last and last.on_passing))
+        table.add_row(plain(outcome.text + about), str(outcome.hints), *gains, outcome.status)
     console.print(table)
     say("Gains are in points of pass rate, on the tasks that a lesson applies to, with 95% intervals.", "dim")
     say(f"{len(report.faults)} episode(s) quarantined.", "dim")
     if not report.together:
         say(f"Nothing helps clearly: no lesson was confirmed, so {report.out} holds none.")
         return
-    kept = sum(own.status == "kept" for own in report.lessons)
-    say(f"Kept {kept}. Together they gain {_points(report.together)} points on {report.together.tasks} task(s).")
-    say(f"Measure them with: curator actor compare ACTOR --lessons {shlex.quote(report.out)}")
+    kept = [outcome for outcome in report.lessons if outcome.status == "kept"]
+    say(f"Kept {len(kept)}. Together they gain {_points(report.together)} points on {report.together.tasks} task(s).")
+    _print_harm(report.together.on_passing)
+    where = "the system prompt" if report.place == "system" else "each task"
+    if report.paste:
+        say(f"\nPaste this at the end of {where}:\n", "bold")
+        say(f"{report.paste}\n")
+    for outcome in (outcome for outcome in kept if outcome.when):
+        say(f"Only if the task says {' or '.join(map(repr, outcome.when))}, add this to {where}:\n", "bold")
+        say(f"{outcome.text}\n")
+    say(f"Or give --lessons {shlex.quote(report.out)}. Then collect a new run, and see: curator compare OLD NEW")
 
 
-def _points(gain: Gain | None) -> str:
-    if gain is None:
+def _print_harm(change: Change | None) -> None:
+    if change is None:
+        say("None of those tasks passes without a lesson, so the harm to tasks that pass is not measured.", "yellow")
+        return
+    worse = f" Worse: {', '.join(change.worse[:20])}{', …' if change.worse[20:] else ''}" if change.worse else ""
+    text = f"On the {change.tasks} that pass without them, they change {_points(change)} points.{worse}"
+    say(text, "yellow" if change.gain < 0 else "")
+
+
+def _points(change: Change | None) -> str:
+    if change is None:
         return ""
-    interval = " [{:+.1f}, {:+.1f}]".format(*(100 * end for end in gain.interval)) if gain.interval else ""
-    quarantined = f" ({gain.quarantined} quarantined)" if gain.quarantined else ""
-    return f"{100 * gain.gain:+.1f}{interval}{quarantined}"
+    interval = " [{:+.1f}, {:+.1f}]".format(*(100 * end for end in change.interval)) if change.interval else ""
+    quarantined = f" ({change.quarantined} quarantined)" if isinstance(change, Gain) and change.quarantined else ""
+    return f"{100 * change.gain:+.1f}{interval}{quarantined}"

@@ -75,6 +75,12 @@ class CuratorModel:
         return {role: part.weights for role, part in self.parts.items() if part.weights}
 
     @property
+    def chat(self) -> Model | None:
+        """Its model, if that can be asked other things too. One that was trained as a curator writes only repairs."""
+        model = self.parts.get("joint")
+        return None if not model or model.is_adapter or model.provenance else model
+
+    @property
     def provenance(self) -> Provenance | None:
         """Of the part that writes the hint, with the training scenarios of all parts. None unless each has one."""
         known = [part.provenance for part in self.parts.values() if part.provenance]

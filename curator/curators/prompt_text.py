@@ -1,6 +1,5 @@
 """A curator's input and output as text. Training and inference both go through here."""
 
-import itertools
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -91,15 +90,10 @@ def render_output(step_id: int | None = None, repair_hint: str | None = None) ->
     return json.dumps({key: value for key, value in fields.items() if value is not None}, ensure_ascii=False)
 
 
-def split_sentences(hint: str) -> list[str]:
+def count_sentences(hint: str) -> int:
     """A sentence ends at `.`, `!` or `?` followed by white space and a capital, outside backticks."""
     masked = _CODE_SPAN.sub(lambda span: "`" * len(span[0]), hint)
-    starts = [0, *(found.end() for found in _SENTENCE_BREAK.finditer(masked) if found[1].isupper()), len(hint)]
-    return [hint[start:end].strip() for start, end in itertools.pairwise(starts)]
-
-
-def count_sentences(hint: str) -> int:
-    return len(split_sentences(hint))
+    return 1 + sum(found[1].isupper() for found in _SENTENCE_BREAK.finditer(masked))
 
 
 def parse_proposal(raw: str, num_steps: int, first_step: int = 0, step_id: int | None = None) -> Proposal:

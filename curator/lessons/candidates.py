@@ -1,4 +1,4 @@
-"""Groups the sentences of proven hints, and drafts a lesson from each group. No model is asked."""
+"""Groups proven hints that are alike, and drafts the best of each group, whole, as a lesson. No model is asked."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,12 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curator.curators.prompt_text import split_sentences
 from curator.report.likeness import NO_GROUP, extend_groups, own_groups, tf_idf
 from replay.branching.lessons import Lesson, words_of
 
 _LIKENESS = 0.6
-_LONGEST_PHRASE = 3
+_PHRASE_SIZES = (2, 3)
+_COMMON = """a about all also am an and any are as at be been but by can could did do does for from get had has have he
+hello her hi him his how i if in is it its like me my need of on or our please she should so some that the their them
+then there these they this those to us want was we were what when which who will with would you your s d m t ll ve"""
+_COMMON_WORDS = frozenset(_COMMON.split())
+"""A phrase of only these says nothing about a task, even if it happens to mark a few."""
 _LEAST_SHARE, _LEAST_LEAD = 0.75, 0.4
 """A phrase marks a kind of task if this share of a group's scenarios have it, and that many fewer of all scenarios."""
 _READ_CHARS = 2000
@@ -30,32 +34,35 @@ class Hint:
 class Candidate:
     lesson: Lesson
     hints: int = 0
-    scenarios: frozenset[str] = frozenset()
-    """Those whose hints it was made from."""
+    """How many it was made from."""
 
 
-def draft_lessons(hints: Sequence[Hint], instructions: Mapping[str, Sequence[str]]) -> list[Candidate]:
-    """Those that helped in the most scenarios come first. `instructions` are those of the run, by scenario."""
+def draft_lessons(hints: Sequence[Hint], instructions: Mapping[str, Sequence[str]] | None = None) -> list[Candidate]:
+    """Those that helped in the most scenarios come first.
+
+    With the run's `instructions`, by scenario, a lesson is tied to a phrase that marks its tasks, if one does.
+    """
     said = defaultdict[str, list[Hint]](list)
     for hint in hints:
-        for sentence in split_sentences(hint.text):
-            said[sentence].append(hint)
+        said[hint.text].append(hint)
     if not said:
         return []
-    sentences, labels = sorted(said), np.full(len(said), NO_GROUP)
-    vectors = tf_idf([dict.fromkeys([*words_of(own), *re.findall("`.+?`", own)], 1.0) for own in sentences])
+    texts, labels = sorted(said), np.full(len(said), NO_GROUP)
+    vectors = tf_idf([dict.fromkeys([*words_of(text), *re.findall("`.+?`", text)], 1.0) for text in texts])
     extend_groups(vectors, labels, labels == NO_GROUP, _LIKENESS)
-    groups = defaultdict[int, dict[str, list[Hint]]](dict)
-    for sentence, label in zip(sentences, own_groups(labels), strict=True):
-        groups[label][sentence] = said[sentence]
+    groups = defaultdict[int, list[str]](list)
+    for text, label in zip(texts, own_groups(labels), strict=True):
+        groups[label].append(text)
 
-    everywhere = Counter(phrase for own in instructions.values() for phrase in _phrases(own))
-    usual = {phrase: count / len(instructions) for phrase, count in everywhere.items()}
+    scenarios = list(instructions.values()) if instructions else []
+    everywhere = Counter(phrase for scenario in scenarios for phrase in _phrases(scenario))
+    usual = {phrase: count / len(scenarios) for phrase, count in everywhere.items()}
     ranked = []
     for group in groups.values():
-        members = [hint for own in group.values() for hint in own]
-        lesson = Lesson(text=max(group, key=lambda own: _support(group[own])), when=_marking_phrase(members, usual))
-        ranked.append((_support(members), Candidate(lesson, len(members), frozenset(h.scenario for h in members))))
+        members = [hint for text in group for hint in said[text]]
+        best = max(group, key=lambda text: _support(said[text]))
+        lesson = Lesson(text=best, when=_marking_phrase(members, usual) if scenarios else [])
+        ranked.append((_support(members), Candidate(lesson, len(members))))
     return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
@@ -71,7 +78,7 @@ def _marking_phrase(hints: Sequence[Hint], usual: Mapping[str, float]) -> list[s
     counts = Counter(phrase for own in instructions.values() for phrase in _phrases(own))
     shares = {phrase: count / len(instructions) for phrase, count in counts.items()}
     leads = {phrase: share - usual.get(phrase, 0) for phrase, share in shares.items() if share >= _LEAST_SHARE}
-    best = max(sorted(leads), key=lambda phrase: (round(leads[phrase], 9), -abs(phrase.count(" ") - 1)), default=None)
+    best = max(sorted(leads), key=lambda phrase: (round(leads[phrase], 9), -phrase.count(" ")), default=None)
     return [best] if best and len(instructions) > 1 and leads[best] >= _LEAST_LEAD else []
 
 
@@ -79,7 +86,8 @@ def _phrases(instructions: Sequence[str]) -> set[str]:
     return {
         " ".join(words[first : first + size])
         for words in (words_of(instruction[:_READ_CHARS]) for instruction in set(instructions))
-        for size in range(1, _LONGEST_PHRASE + 1)
+        for size in _PHRASE_SIZES
         for first in range(len(words) - size + 1)
         if sum(map(len, words[first : first + size])) < 100
+        and not _COMMON_WORDS.issuperset(words[first : first + size])
     }

@@ -9,6 +9,7 @@ from curator.lessons.trials import FEWEST_CHOOSING, FEWEST_CONFIRMING
 from replay.errors import BadInput
 from replay.files import digest
 
+FEWEST_SCENARIOS = FEWEST_CHOOSING + FEWEST_CONFIRMING
 MOST_CHOOSING_TASKS = 40
 MOST_CONFIRMING_TASKS = 100
 
@@ -31,8 +32,7 @@ def divide(
 
     `used` are those that the user's lessons came from or were chosen on. They never confirm.
     """
-    fewest = FEWEST_CHOOSING + FEWEST_CONFIRMING
-    if len(scenarios) < fewest:
+    if len(scenarios) < FEWEST_SCENARIOS:
         raise BadInput(
             f"there are too few scenarios to test a lesson: {len(scenarios)} that are not held out, where it takes "
             f"{FEWEST_CHOOSING} to choose one and {FEWEST_CONFIRMING} others to confirm it. More episodes of one "
@@ -51,7 +51,7 @@ def divide(
     kinds = [name for name in others if name not in sources], [name for name in others if name in sources]
     place = {name: rank / len(kind) for kind in kinds for rank, name in enumerate(kind, start=1)}
     order = [*fresh, *sorted(place, key=place.__getitem__)]
-    count = min(math.ceil(len(scenarios) * FEWEST_CONFIRMING / fewest), MOST_CONFIRMING_TASKS)
+    count = min(math.ceil(len(scenarios) * FEWEST_CONFIRMING / FEWEST_SCENARIOS), MOST_CONFIRMING_TASKS)
     return Division(choosing=sorted(set(scenarios).difference(order[:count]), key=digest), confirming=order[:count])
 
 

@@ -87,6 +87,14 @@ def with_hint(messages: Sequence[Message], hint: str, place: HintPlace = "user")
     return [*earlier, last.model_copy(update={"content": content})]
 
 
+def with_advice(messages: Sequence[Message], advice: str) -> list[Message]:
+    """The advice ends the system prompt. A conversation that has none gets one."""
+    first, *rest = messages
+    if first.role != "system":
+        return [Message(role="system", content=advice), *messages]
+    return [first.model_copy(update={"content": f"{first.content}\n\n{advice}"}), *rest]
+
+
 def is_result(message: Message) -> bool:
     """Qwen's templates also take a user message for one, if it is all between their tags."""
     text = message.content.strip()

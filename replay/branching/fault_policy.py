@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from replay.actions.conversation import opening
-from replay.branching.lessons import advice_for, read_lessons, with_lessons
+from replay.branching.lessons import LessonFile, read_lessons
 from replay.branching.scheduling import CheckTally, CircuitBreaker
 from replay.endpoints.prefix_cache import OneFirst
 from replay.endpoints.token_budget import Meter, Metered
@@ -67,7 +67,7 @@ class EpisodeRunner:
     def __init__(self, engine: Engine, actor: Actor, settings: PlaySettings, meter: Meter | None = None) -> None:
         self.meter = meter or Meter(settings.token_budget)
         self._engine, self._actor, self._settings = engine, Metered(actor, self.meter), settings
-        self._lessons = read_lessons(settings.actor.lessons).lessons
+        self._lessons = read_lessons(settings.actor.lessons)
         self._episodes = asyncio.Semaphore(settings.concurrency)
         self._episode_breaker, self._task_breaker = CircuitBreaker("episodes"), CircuitBreaker("tasks")
         self._task_tickets: defaultdict[str, int] = defaultdict(self._task_breaker.start)
@@ -82,15 +82,17 @@ class EpisodeRunner:
         prompt: Prompt,
         quarantine: Quarantine,
         on_reply: OnReply | None = None,
+        lessons: LessonFile | None = None,
     ) -> Trajectory:
-        """One episode from the start. It names no actor yet."""
+        """One episode from the start. It names no actor yet. `lessons` take the place of those in the settings."""
         about: dict[str, Any] = {"id": trajectory_id, "task_id": task_id, "actor": ""}
         try:
             task = self._engine.task(task_id)
         except Fault as fault:
             return Trajectory(**dict(quarantine(fault)), **about, messages=[Message(role="user", content="")])
-        messages = with_lessons(opening(prompt, task), self._lessons, task.instruction)
-        start = Start(trajectory_id, seed, task, messages, cue=Cue(advice=advice_for(self._lessons, task.instruction)))
+        lessons = lessons or self._lessons
+        messages = lessons.added_to(opening(prompt, task), task.instruction)
+        start = Start(trajectory_id, seed, task, messages, cue=Cue(advice=lessons.advice_for(task.instruction)))
         async with self.checkpoint(task_id, task_id, ()) as checkpoint:
             episode = await self.play(checkpoint, start, quarantine, on_reply)
         task = self._with_tools(task)

@@ -8,7 +8,7 @@ from typing import Any
 from replay.actions.conversation import opening, seen_at, with_hint, with_reasoning_for_any_server
 from replay.branching.fault_policy import Checkpoint, EpisodeRunner, Quarantine
 from replay.branching.hint_place import place_for
-from replay.branching.lessons import advice_for, read_lessons, with_lessons
+from replay.branching.lessons import LessonFile, read_lessons
 from replay.branching.scheduling import for_each, together
 from replay.branching.utility import SEEDS
 from replay.endpoints.dialects import HintRefused
@@ -77,14 +77,14 @@ def branch_start(
         trajectory = trajectory.model_copy(update={"messages": opening(Prompt(actor.prompt), task)})
     seen = seen_at(trajectory, step_id, actor)
     if trajectory.origin:  # One that was played here has its lessons in its opening prompt.
-        seen = with_lessons(seen, read_lessons(actor.lessons).lessons, task.instruction)
+        seen = read_lessons(actor.lessons).added_to(seen, task.instruction)
         seen = [*map(with_reasoning_for_any_server, seen)]
     cue = Cue(trajectory.steps[step_id:])
     if hint is not None:
         cue = replace(cue, hint=mask(hint), place=place or place_for(trajectory, step_id, actor) or "user")
         seen = with_hint(seen, hint, cue.place)
     if task.is_program:
-        cue = replace(cue, advice=advice_for(read_lessons(actor.lessons).lessons, task.instruction))
+        cue = replace(cue, advice=read_lessons(actor.lessons).advice_for(task.instruction))
     task = replace(task, tools=trajectory.tools or task.tools)
     return Start(trajectory.id, seed, task, seen, trajectory.steps[:step_id], cue)
 
@@ -167,6 +167,23 @@ class Replayer:
         sides = branch_keys(repair, seeds, control)
         branches = await together(self.branch(trajectory, *key) for pair in sides for key in pair)
         return Replay(hints=branches[0::2], bases=branches[1::2])
+
+    async def trial(self, task: Task, seed: int, lessons: LessonFile) -> Branch:
+        """A whole episode with these lessons, played just as a collection would. It is stored as a branch."""
+        advice, name = lessons.advice_for(task.instruction), f"{task.id}-trial"
+        # Every trial of a task draws its seeds from `name`. The two places are told apart only where they are stored.
+        key = f"{name}-system" if advice and lessons.place == "system" else name
+        stored = self.run.branch(self.identity, key, 0, seed, advice)
+        self.run.count("branches", (self.identity, key, seed, advice), reused=bool(stored and stored.verdict))
+        if stored and stored.verdict:
+            return stored
+        with self._runner.watched(task.id, retry=stored is not None) as quarantine:
+            prompt = Prompt(self.settings.actor.prompt)
+            played = await self._runner.play_task(task.id, name, seed, prompt, quarantine, lessons=lessons)
+            episode = {field: getattr(played, field) for field in Episode.model_fields}
+            branch = Branch(**episode, trajectory_id=key, identity=self.identity, step_id=0, seed=seed, hint=advice)
+            self.run.branches.put(branch)
+        return branch
 
     def checkpoint(self, trajectory: Trajectory, step_id: int) -> AbstractAsyncContextManager[Any]:
         """While this is held, branches from that step share its checkpoint, even if they are played one by one."""

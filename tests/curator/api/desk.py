@@ -1,5 +1,7 @@
 """A world of one's own with several scenarios, and an actor and a curator for it whose behaviour is known."""
 
+import re
+
 import curator
 
 CUSTOMERS = ["Ana", "Ben", "Cy", "Di", "Eve", "Flo", "Gus", "Hal", "Ida", "Jo", "Kit", "Lou"]
@@ -41,8 +43,8 @@ class Clerk:
 
     def reply(self, request):
         results = [message.content for message in request.messages if message.role == "tool"]
-        asked = " ".join(message.content for message in request.messages if message.role == "user")
-        customer = asked.split("Refund ")[1].split("'")[0]
+        asked = " ".join(message.content for message in request.messages if message.role in ("system", "user"))
+        customer = re.search(r"Refund (\w+)'s", asked)[1]
         if not results:
             return curator.Reply("", 8, calls=[curator.Call(name="find_order", arguments={"customer": customer})])
         if len(results) == 1 and (self.diligent or customer == "Di" or HINT in asked or WRONG in asked):

@@ -45,7 +45,7 @@ class Teller:
         self.name, self.moody, self.asked = name, moody, []
 
     def reply(self, request):
-        self.asked.append(asked := " ".join(m.content for m in request.messages if m.role == "user"))
+        self.asked.append(asked := " ".join(m.content for m in request.messages if m.role in ("system", "user")))
         return "Refunded." if HINT in asked or (self.moody and int(digest(asked), 16) % 2) else "No."
 
 

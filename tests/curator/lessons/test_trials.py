@@ -2,11 +2,14 @@ import itertools
 
 import pytest
 
-from benchmarks.placebos import USEFUL, USELESS, kept_lessons
+from benchmarks.placebos import USEFUL, USELESS, SimulatedReplayer, kept_lessons
 from curator.evaluation.intervals import chance_of
 from curator.lessons.scenarios import divide
-from curator.lessons.trials import CONFIRMING
+from curator.lessons.trials import CONFIRMING, Trials
+from replay.branching.lessons import Lesson
 from replay.errors import BadInput
+from replay.progress import Progress
+from replay.protocols import Task
 
 NAMES = [f"s{number}" for number in range(16)]
 
@@ -36,3 +39,10 @@ def test_scenarios_that_chose_a_lesson_never_confirm_it():
     assert set(divide(NAMES, validation=first.choosing, used=first.choosing).confirming) == set(first.confirming)
     with pytest.raises(BadInput, match="too few scenarios to confirm"):
         divide(NAMES, used=NAMES[4:])
+
+
+async def test_luck_is_not_taken_for_harm():
+    tasks = [Task(f"t{number}", "Do it.", scenario=f"s{number}") for number in range(600)]
+    trials = Trials(SimulatedReplayer(0, repeats=False), tasks, [], 1, Progress())
+    harm = (await trials.gain(tasks, [], [Lesson(text=USELESS[0])])).on_passing
+    assert harm.tasks > 100 and harm.interval[0] < 0 < harm.interval[1]
