@@ -40,7 +40,7 @@ class RankLearner:
         for index, parameter in enumerate(self._learner.parameters):
             value = gathered(parameter)
             if self._whole and self._whole[index] is not parameter:
-                self._whole[index].data.copy_(value)
+                self._whole[index].detach().copy_(value)
         return metrics
 
     def take_parameters(self) -> None:
@@ -110,7 +110,7 @@ class DistributedLearner:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for parameter, value in zip(self._whole, state["parameters"], strict=True):
-            parameter.data.copy_(value)
+            parameter.detach().copy_(value)
         self.spread_parameters()
         saved = state["optimizer"]
         outline = {index: own | dict.fromkeys(_MOMENTS) for index, own in saved["state"].items()}

@@ -23,10 +23,14 @@ class Shortcuts:
     """`head_logits` of the decoder's output gives the model's logits, so they can be computed in chunks."""
     plain_cache: bool
     """All that it remembers is keys and values of one shape, which can be cut, joined and masked."""
-    window: float
-    """How far back its most short-sighted layer attends."""
+    windows: tuple[float, ...]
+    """How far back each layer attends."""
     ignores_padding: bool
     """Masked tokens on the left change nothing, so prompts of unequal length can be in one batch."""
+
+    @property
+    def window(self) -> float:
+        return min(self.windows, default=math.inf)
 
 
 _known: WeakKeyDictionary[PreTrainedModel, Shortcuts] = WeakKeyDictionary()
@@ -71,8 +75,8 @@ def _try(model: PreTrainedModel) -> Shortcuts:
     cache = next((value for value in output.values() if isinstance(value, DynamicCache)), None)
     layers = cache.layers if cache is not None else []
     plain_cache = _is_plain(model, layers)
-    window = min((getattr(layer, "sliding_window", math.inf) for layer in layers), default=math.inf)
-    return Shortcuts(separate_head, plain_cache, window, plain_cache or _ignores_padding(model, ids))
+    windows = tuple(getattr(layer, "sliding_window", math.inf) for layer in layers)
+    return Shortcuts(separate_head, plain_cache, windows, plain_cache or _ignores_padding(model, ids))
 
 
 def _is_plain(model: PreTrainedModel, layers: list[Any]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
@@ -21,19 +22,30 @@ _ROWS = 1024
 _limits: WeakKeyDictionary[PreTrainedModel, float] = WeakKeyDictionary()
 
 
-class _Walk:
-    """Takes a tree to the attention of each layer, and counts the layers that it reaches."""
+Attention = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor, float | None], torch.Tensor]
+"""From a layer's number, its queries, keys and values, and their scale, to its output, in transformers' layouts."""
 
-    def __init__(self, tree: TokenTree) -> None:
-        self.tree, self.layers = tree, 0
+
+class _Walk:
+    """Takes an attention to each layer, and counts the layers that it reaches."""
+
+    def __init__(self, attention: Attention) -> None:
+        self.attention, self.layers = attention, 0
+
+
+def inputs_with(
+    model: PreTrainedModel, ids: list[list[int]], positions: list[list[int]], attention: Attention
+) -> dict[str, Any]:
+    """For a model with a `tree_limit` above 0, whose layers then use `attention` in place of their own."""
+    tokens, places = torch.tensor([ids, positions], device=model.device)
+    # Given a mask of four dimensions, transformers builds none.
+    unused = torch.zeros(1, 1, 1, 1, dtype=model.dtype, device=model.device)
+    return {"input_ids": tokens, "position_ids": places, "attention_mask": unused, "tree_walk": _Walk(attention)}
 
 
 def tree_inputs(model: PreTrainedModel, tree: TokenTree) -> dict[str, Any]:
     """For a model whose `tree_limit` no sequence passes. Each token then gets the state that it has in its sequence."""
-    ids, positions = torch.tensor([[tree.ids], [tree.positions]], device=model.device)
-    # Given a mask of four dimensions, transformers builds none.
-    unused = torch.zeros(1, 1, 1, 1, dtype=model.dtype, device=model.device)
-    return {"input_ids": ids, "position_ids": positions, "attention_mask": unused, "tree_walk": _Walk(tree)}
+    return inputs_with(model, [tree.ids], [tree.positions], partial(_attend_by_branch, tree))
 
 
 def tree_limit(model: PreTrainedModel) -> float:
@@ -75,8 +87,7 @@ def _attend(
 ) -> Any:
     if tree_walk:
         tree_walk.layers += 1
-        attend = partial(sdpa_attention_forward, module, **options)
-        return _attend_by_branch(attend, tree_walk.tree, query, key, value), None
+        return tree_walk.attention(tree_walk.layers - 1, query, key, value, options.get("scaling")), None
     if attention_mask is None or attention_mask.shape[2] in (1, query.shape[2]):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     trunk = query.shape[2] - attention_mask.shape[2]
@@ -86,7 +97,7 @@ def _attend(
 
 
 def _attend_by_branch(
-    attend: Callable[..., Any], tree: TokenTree, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor
+    tree: TokenTree, _: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None
 ) -> torch.Tensor:
     """Each tensor is split once. Slices would each get a gradient of the whole row's size."""
     keys, values = key.split(tree.sizes, 2), value.split(tree.sizes, 2)
@@ -100,17 +111,29 @@ def _attend_by_branch(
         # Keeping a copy of the prefix's keys for each branch would take memory for all tokens, shared or not.
         step = partial(checkpoint, _attend_after, use_reentrant=False) if is_long else _attend_after
         for rows in added.split(_ROWS, 2) if start else [added]:
-            outputs.append(step(attend, start, rows, *seen))
+            outputs.append(step(start, rows, *seen, scale))
             start += rows.shape[2]
     return torch.cat(outputs, 1)
 
 
 def _attend_after(
-    attend: Callable[..., Any], start: int, query: torch.Tensor, keys: list[torch.Tensor], values: list[torch.Tensor]
+    start: int, query: torch.Tensor, keys: list[torch.Tensor], values: list[torch.Tensor], scale: float | None
 ) -> torch.Tensor:
     """For the tokens of one sequence from `start` on."""
     end = start + query.shape[2]
-    key, value = (torch.cat(pieces, 2)[:, :, :end] for pieces in (keys, values))
-    mask = query.new_full((1, 1, end - start, end), -torch.inf).triu_(start + 1) if start else None
-    output: torch.Tensor = attend(query, key, value, mask)[0]
-    return output
+    key, value = (torch.cat(pieces, 2)[0, :, :end] for pieces in (keys, values))
+    mask = query.new_full((end - start, end), -torch.inf).triu_(start + 1) if start else None
+    return attend(query[0], key, value, mask, scale)
+
+
+def attend(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None, scale: float | None
+) -> torch.Tensor:
+    """For one sequence, from [head, position, channel] to a layer's output. With no mask it is causal.
+
+    The heads that share keys form a batch. transformers would copy the keys for each of them.
+    """
+    grouped = query.unflatten(0, (len(key), -1))
+    key, value = (part[:, None].expand(-1, grouped.shape[1], -1, -1) for part in (key, value))
+    output = scaled_dot_product_attention(grouped, key, value, mask, is_causal=mask is None, scale=scale)
+    return output.flatten(0, 1).transpose(0, 1)[None]

@@ -1,42 +1,31 @@
-"""Batched decoding of sequences that each bring their own KV cache and their own random numbers."""
+"""Batched decoding over a prefix cache, of sequences that each bring their own random numbers."""
 
-import functools
-import inspect
 import random
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from os.path import commonprefix
 
 import torch
-from transformers import DynamicCache, PreTrainedModel
+from transformers import PreTrainedModel
 
-from actor_rl.models.architecture import bare
+from actor_rl.models.architecture import shortcuts
+from actor_rl.models.tree_attention import Attention, inputs_with
+from actor_rl.samplers.cached_attention import Decoding, Reading
+from actor_rl.samplers.prefix_cache import PrefixCache, Segment
 from replay.settings.schema import ModelSettings
 
-_PREFILL_TOKENS = 8192
-_CHEAP_PADDING = 4
+_PREFILL_TOKENS = 2048
 
 
 @dataclass
 class Generation:
-    """`cache` is [layer, key or value, head, position, channel], for the first `cached` of `ids`."""
-
     ids: list[int]
     max_tokens: int
     rng: random.Random
-    cache: torch.Tensor | None = None
+    held: Segment | None = None
+    """Keeps all of `ids` but the last in the cache. The last is read when the next is sampled."""
     logprobs: list[float] = field(default_factory=list)
     finished: bool = False
-
-    @property
-    def cached(self) -> int:
-        return 0 if self.cache is None else self.cache.shape[3]
-
-    @property
-    def unread(self) -> int:
-        """The last token is read when the next is sampled."""
-        return len(self.ids) - 1 - self.cached
 
     def add(self, token: int, logprob: float, stops: Collection[int]) -> None:
         self.ids.append(token)
@@ -66,114 +55,81 @@ def sample(logits: torch.Tensor, draws: torch.Tensor, settings: ModelSettings) -
 
 @torch.inference_mode()
 def advance(
-    model: PreTrainedModel, batch: Sequence[Generation], settings: ModelSettings, stops: Collection[int], tokens: int
+    model: PreTrainedModel,
+    cache: PrefixCache,
+    batch: Sequence[Generation],
+    settings: ModelSettings,
+    stops: Collection[int],
+    tokens: int,
 ) -> None:
-    """Add up to `tokens` tokens to each generation. Those with equal ids share a row until they differ."""
-    equal = defaultdict(list)
-    for generation in sorted(batch, key=lambda g: -g.cached):
-        equal[tuple(generation.ids)].append(generation)
-    rows = list(equal.values())
-    leaders, followers = _share_prefixes([first for first, *_ in rows])
-    _catch_up(model, leaders)
-    for follower, leader, shared in followers:
-        assert leader.cache is not None
-        follower.cache = leader.cache[:, :, :, :shared]
-    _catch_up(model, [follower for follower, _, _ in followers])
-    _decode(model, rows, settings, stops, tokens)
+    """Add up to `tokens` tokens to each generation."""
+    while tokens and (batch := sorted((g for g in batch if not g.finished), key=lambda g: g.ids)):
+        ends = [cache.reach(generation.ids[:-1]) for generation in batch]
+        _read(model, ends)
+        tokens -= _decode(
+            model, cache, batch, Decoding(ends, tokens, shortcuts(model).windows, model.device), settings, stops
+        )
+        cache.keep([generation.held for generation in batch if generation.held])
 
 
-def _share_prefixes(batch: Sequence[Generation]) -> tuple[list[Generation], list[tuple[Generation, Generation, int]]]:
-    """Those that read their own prompt, and those that take much of it from one of these, as branches do."""
-    leaders: list[Generation] = []
-    followers = []
-    for generation in sorted((g for g in batch if g.unread), key=lambda g: g.ids):
-        shared = len(commonprefix([generation.ids[:-1], leaders[-1].ids[:-1]])) if leaders else 0
-        if 3 * (shared - generation.cached) > generation.unread:
-            followers.append((generation, leaders[-1], shared))
-        else:
-            leaders.append(generation)
-    return leaders, followers
-
-
-def _catch_up(model: PreTrainedModel, batch: Sequence[Generation]) -> None:
-    """Rows are padded to the longest, so only those of a like length go together."""
-    waiting = sorted((g for g in batch if g.unread), key=lambda g: -g.unread)
-    while waiting:
-        longest = waiting[0].unread
-        alike = sum(g.unread >= 0.7 * longest - _CHEAP_PADDING for g in waiting)
-        size = max(1, min(alike, _PREFILL_TOKENS // longest))
-        _prefill(model, waiting[:size])
-        waiting = waiting[size:]
-
-
-def _prefill(model: PreTrainedModel, batch: Sequence[Generation]) -> None:
-    """Cache all but each last token. Old tokens are padded on the left and new on the right, leaving no gap."""
-    cache, mask = _pack(model, batch)
-    width, new = mask.shape[1], [torch.tensor(g.ids[g.cached : -1]) for g in batch]
-    ids = torch.nn.utils.rnn.pad_sequence(new, batch_first=True).to(model.device)
-    fresh = torch.nn.utils.rnn.pad_sequence([torch.ones_like(row) for row in new], batch_first=True)
-    _forward(model, ids, torch.cat([mask, fresh.to(mask)], 1), cache)
-    for row, generation in enumerate(batch):
-        generation.cache = _unpack(cache, row, width - generation.cached, width + len(new[row]))
+def _read(model: PreTrainedModel, ends: Sequence[Segment]) -> None:
+    """Each unread segment once, with no padding."""
+    passes: list[list[Segment]] = []
+    room = 0
+    for segment in {segment: None for end in ends for segment in end.path() if not segment.is_read}:
+        if len(segment.ids) > room:
+            passes.append([])
+            room = _PREFILL_TOKENS
+        passes[-1].append(segment)
+        room -= len(segment.ids)
+    for segments in passes:
+        ids = [token for segment in segments for token in segment.ids]
+        positions = [position for segment in segments for position in range(segment.start, segment.end)]
+        _forward(model, [ids], [positions], Reading(segments, shortcuts(model).windows))
 
 
 def _decode(
-    model: PreTrainedModel, rows: list[list[Generation]], settings: ModelSettings, stops: Collection[int], tokens: int
-) -> None:
-    cache, mask = _pack(model, [first for first, *_ in rows])
-    for left in reversed(range(tokens)):
-        mask = torch.cat([mask, mask.new_ones(len(rows), 1)], 1)
-        logits = _forward(model, mask.new_tensor([first.ids[-1:] for first, *_ in rows]), mask, cache)
-        live = [(row, generation) for row, sharers in enumerate(rows) for generation in sharers]
-        draws = torch.tensor([generation.rng.random() for _, generation in live], device=logits.device)
+    model: PreTrainedModel,
+    cache: PrefixCache,
+    batch: Sequence[Generation],
+    attention: Decoding,
+    settings: ModelSettings,
+    stops: Collection[int],
+) -> int:
+    """Returns how many steps it took. Generations with equal ids share a row until they differ.
+
+    A finished generation still costs attention, so it stops once three in four have finished.
+    """
+    equal = defaultdict(list)
+    for slot, generation in enumerate(batch):
+        equal[tuple(generation.ids)].append(slot)
+    rows, step = list(equal.values()), 0
+    while rows:
+        step += 1
+        attention.next_step(rows)
+        leaders = [batch[slots[0]].ids for slots in rows]
+        logits = _forward(model, [ids[-1:] for ids in leaders], [[len(ids) - 1] for ids in leaders], attention)
+        live = [(row, slot) for row, slots in enumerate(rows) for slot in slots]
+        draws = torch.tensor([batch[slot].rng.random() for _, slot in live], device=logits.device)
         chosen, logprobs = sample(logits[[row for row, _ in live]], draws, settings)
+        for (_, slot), token, logprob in zip(live, chosen.tolist(), logprobs.tolist(), strict=True):
+            batch[slot].add(token, logprob, stops)
 
-        going_on: defaultdict[tuple[int, int], list[Generation]] = defaultdict(list)
-        kept: dict[int, torch.Tensor] = {}
-        for (row, generation), token, logprob in zip(live, chosen.tolist(), logprobs.tolist(), strict=True):
-            generation.add(token, logprob, stops)
-            if not generation.finished and left:
-                going_on[row, token].append(generation)
-                continue
-            if row not in kept:
-                kept[row] = _unpack(cache, row, mask.shape[1] - len(generation.ids) + 1, mask.shape[1])
-            generation.cache = kept[row]
-        if not going_on:
-            return
-        if (sources := [row for row, _ in going_on]) != list(range(len(rows))):
-            cache.batch_select_indices(mask.new_tensor(sources))
-            mask = mask[sources]
+        is_last = step == attention.steps or 4 * sum(not batch[slot].finished for _, slot in live) <= len(batch)
+        going_on: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+        for row, slot in live:
+            if is_last or batch[slot].finished:
+                batch[slot].held = cache.store(batch[slot].ids[:-1], attention.written(slot))
+            else:
+                going_on[row, batch[slot].ids[-1]].append(slot)
         rows = list(going_on.values())
+    return step
 
 
-def _forward(model: PreTrainedModel, ids: torch.Tensor, mask: torch.Tensor, cache: DynamicCache) -> torch.Tensor:
-    positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-    past = {_cache_argument(type(bare(model)).forward): cache}
-    output = model(input_ids=ids, attention_mask=mask, position_ids=positions, use_cache=True, logits_to_keep=1, **past)
-    logits: torch.Tensor = output.logits[:, -1]
-    return logits
-
-
-@functools.cache
-def _cache_argument(forward: Callable[..., object]) -> str:
-    """Transformers renamed it within the range of versions that we support."""
-    return "cache" if "cache" in inspect.signature(forward).parameters else "past_key_values"
-
-
-def _pack(model: PreTrainedModel, batch: Sequence[Generation]) -> tuple[DynamicCache, torch.Tensor]:
-    lengths = torch.tensor([g.cached for g in batch], device=model.device)
-    width, cache = int(lengths.max()), DynamicCache()
-    if width:
-        layers, _, heads, _, channels = (like := next(g.cache for g in batch if g.cache is not None)).shape
-        packed = like.new_zeros(layers, 2, len(batch), heads, width, channels)
-        for row, generation in enumerate(batch):
-            if generation.cache is not None:
-                packed[:, :, row, :, width - generation.cached :] = generation.cache
-        for layer, (keys, values) in enumerate(packed):
-            cache.update(keys, values, layer)
-    return cache, (torch.arange(width, device=model.device) >= width - lengths[:, None]).long()
-
-
-def _unpack(cache: DynamicCache, row: int, start: int, end: int) -> torch.Tensor:
-    parts = [part[row, :, start:end] for layer in cache.layers for part in (layer.keys, layer.values)]
-    return torch.stack(parts).view(-1, 2, *parts[0].shape)
+def _forward(
+    model: PreTrainedModel, ids: list[list[int]], positions: list[list[int]], attention: Attention
+) -> torch.Tensor:
+    logits: torch.Tensor = model(
+        **inputs_with(model, ids, positions, attention), use_cache=False, logits_to_keep=1
+    ).logits
+    return logits[:, -1]

@@ -1,4 +1,4 @@
-"""A transformers model as an actor. Concurrent episodes are batched, and each keeps its KV cache between turns."""
+"""A transformers model as an actor. Concurrent episodes are batched, and a prefix that they share is read once."""
 
 import asyncio
 import random
@@ -7,10 +7,11 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from actor_rl.models.adapters import Mount, whole
-from actor_rl.models.architecture import shortcuts
 from actor_rl.models.loader import longest_context
+from actor_rl.models.tree_attention import tree_limit
 from actor_rl.samplers.batch_decoder import Generation, advance
 from actor_rl.samplers.plain_decoder import advance_plainly
+from actor_rl.samplers.prefix_cache import PrefixCache
 from actor_rl.samplers.token_sampler import Sampled, TokenSampler, stop_tokens
 from replay.errors import Fatal
 from replay.settings.schema import ModelSettings
@@ -36,15 +37,18 @@ class InProcessSampler(TokenSampler):
         self._pauses = _CPU_PAUSES if model.device.type == "cpu" else _PAUSES
         self._queue: list[tuple[Generation, asyncio.Future[None]]] = []
         self._serving: asyncio.Task[None] | None = None
+        self._cache = PrefixCache(settings.cache_tokens)
+        self._cached_under: list[int] | None = None
+        """The weights that filled the cache, as torch's counts of their changes."""
 
-    async def _sample(self, prompt: list[int], cache: torch.Tensor | None, room: int, seed: int) -> Sampled:
-        generation = Generation(list(prompt), room, random.Random(seed), cache)
+    async def _sample(self, prompt: list[int], room: int, seed: int) -> Sampled:
+        generation = Generation(list(prompt), room, random.Random(seed))
         finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._queue.append((generation, finished))
         if self._serving is None or self._serving.done():
             self._serving = asyncio.create_task(self._serve())
         await finished
-        return Sampled(generation.ids[len(prompt) :], generation.logprobs, generation.cache)
+        return Sampled(generation.ids[len(prompt) :], generation.logprobs, generation.held)
 
     async def _serve(self) -> None:
         """Decode in short rounds, so that a new request never waits for a long reply to end."""
@@ -68,10 +72,15 @@ class InProcessSampler(TokenSampler):
 
     def _advance(self, generations: list[Generation]) -> None:
         with self.busy(), self._mount() as model:
-            if shortcuts(model).plain_cache:
-                advance(model, generations, self._settings, self._stops, _ROUND_TOKENS)
-            else:
+            if not tree_limit(model):
                 advance_plainly(model, generations, self._settings, self._stops)
+                return
+            weights = [parameter._version for parameter in model.parameters()]
+            if weights != self._cached_under:
+                self._cache = PrefixCache(self._settings.cache_tokens)
+            self._cached_under = None  # A round that fails leaves segments half read.
+            advance(model, self._cache, generations, self._settings, self._stops, _ROUND_TOKENS)
+            self._cached_under = weights
 
     async def _gather(self) -> None:
         """A round costs much the same at any batch size, so wait a moment while requests keep coming."""

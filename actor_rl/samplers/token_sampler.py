@@ -2,9 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from os.path import commonprefix
 
-import torch
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from actor_rl.busy import Busy
@@ -19,16 +17,19 @@ from replay.settings.schema import ActorSettings, ModelSettings
 class Sampled:
     ids: list[int]
     logprobs: list[float]
-    cache: torch.Tensor | None = None
+    held: object = None
+    """While this lives, the sampler keeps what it has read of the conversation."""
+    cached_tokens: int = 0
+    """Of the prompt, those that a server says it had cached."""
 
 
 @dataclass(frozen=True)
 class _Context:
-    """A conversation so far, as text, as ids, and as their cache."""
+    """A conversation so far, as text and as ids."""
 
     text: str
     ids: list[int]
-    cache: torch.Tensor | None
+    held: object
 
 
 def stop_tokens(tokenizer: PreTrainedTokenizerBase, generation: GenerationConfig) -> set[int]:
@@ -53,19 +54,21 @@ class TokenSampler(ABC):
 
     async def reply(self, request: Request) -> Reply | None:
         text = self.render(request)
-        prompt, cache = self._continue(text, request.previous.cache if request.previous else None)
+        prompt = self._continue(text, request.previous.cache if request.previous else None)
         room = min(request.max_tokens, self._context - len(prompt))
         if room <= 0:
             return None
-        sampled = await self._sample(prompt, cache, room, request.seed)
+        sampled = await self._sample(prompt, room, request.seed)
         ids = sampled.ids
-        context = _Context(text + self._decode(ids), prompt + ids, sampled.cache)
+        context = _Context(text + self._decode(ids), prompt + ids, sampled.held)
         said = self._format.read(text, self._decode(ids[:-1] if ids[-1] in self._stops else ids))
-        reply = Reply(said, len(ids), len(prompt), prompt, ids, sampled.logprobs, context)
+        reply = Reply(
+            said, len(ids), len(prompt), prompt, ids, sampled.logprobs, context, cached_tokens=sampled.cached_tokens
+        )
         return with_calls_read(reply, request.tools) if request.tools else reply
 
     @abstractmethod
-    async def _sample(self, prompt: list[int], cache: torch.Tensor | None, room: int, seed: int) -> Sampled:
+    async def _sample(self, prompt: list[int], room: int, seed: int) -> Sampled:
         """From one to `room` tokens, the stop token included."""
 
     def _decode(self, ids: list[int]) -> str:
@@ -76,13 +79,11 @@ class TokenSampler(ABC):
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
         return ids
 
-    def _continue(self, text: str, context: object) -> tuple[list[int], torch.Tensor | None]:
-        """Append to the sampled ids, since text does not always tokenize back to them."""
-        if not isinstance(context, _Context):
-            return self._encode(text), None
-        if text.startswith(context.text):
-            return context.ids + self._encode(text[len(context.text) :]), context.cache
-        # The template rewrote the history, as Qwen's does to drop thinking. What comes before that is still good.
-        ids = self._encode(text)
-        shared = len(commonprefix([ids[:-1], context.ids[:-1]]))
-        return ids, context.cache[:, :, :, :shared] if shared and context.cache is not None else None
+    def _continue(self, text: str, context: object) -> list[int]:
+        """Append to the sampled ids, since text does not always tokenize back to them.
+
+        That cannot be done where the template rewrote the history, as Qwen's does to drop thinking.
+        """
+        if isinstance(context, _Context) and text.startswith(context.text):
+            return context.ids + self._encode(text[len(context.text) :])
+        return self._encode(text)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from actor_rl.models.loader import longest_context
@@ -38,7 +37,7 @@ class Transcriber(TokenSampler):
             replies.append(reply)
         return replies
 
-    async def _sample(self, prompt: list[int], cache: torch.Tensor | None, room: int, seed: int) -> Sampled:
+    async def _sample(self, prompt: list[int], room: int, seed: int) -> Sampled:
         return Sampled(self._next.ids[:room], self._next.logprobs[:room])
 
     def _encoded(self, step: Step, request: Request) -> Sampled:

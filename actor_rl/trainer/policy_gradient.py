@@ -138,7 +138,7 @@ class Learner(Generic[S]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for parameter, saved in zip(self.parameters, state["parameters"], strict=True):
-            parameter.data.copy_(saved)
+            parameter.detach().copy_(saved)  # A sampler would not notice a change through `.data`.
         self.optimizer.load_state_dict(state["optimizer"])
 
     def _step(self, step: int) -> float:

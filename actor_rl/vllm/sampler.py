@@ -1,6 +1,5 @@
 """A model on a vLLM server as an actor: token ids go in, and ids and log-probabilities come out."""
 
-import torch
 from transformers import AutoConfig, GenerationConfig, PreTrainedTokenizerBase
 
 from actor_rl.models.files import Weights, explained
@@ -23,7 +22,7 @@ class VllmSampler(TokenSampler):
         super().__init__(tokenizer, settings, context_length(weights, settings), stop_tokens(tokenizer, generation))
         self._served = served
 
-    async def _sample(self, prompt: list[int], cache: torch.Tensor | None, room: int, seed: int) -> Sampled:
+    async def _sample(self, prompt: list[int], room: int, seed: int) -> Sampled:
         sampling = self._settings.model_dump(include={"temperature", "top_p", "top_k"})
         with self.busy():
             completion = await self._served.complete(

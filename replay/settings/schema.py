@@ -40,7 +40,7 @@ class ModelSettings(Settings):
 
     incidental: ClassVar[set[str]] = {
         *("name", "url", "vllm", "api_key_env", "request_timeout", "retry_seconds"),
-        *("device", "batch_size", "threads", "prompt", "allow_mismatch", "moved_from"),
+        *("device", "batch_size", "cache_tokens", "threads", "prompt", "allow_mismatch", "moved_from"),
     }
     optional: ClassVar[set[str]] = {"stop"}
 
@@ -90,6 +90,9 @@ class ModelSettings(Settings):
         default=0, ge=0, description="The most tokens in a conversation. 0 takes the limit in the model's config."
     )
     batch_size: int = Field(default=32, gt=0, description="How many replies this process samples at once.")
+    cache_tokens: int = Field(
+        default=8192, ge=0, description="How many tokens this process remembers, beyond those of running episodes."
+    )
     threads: int = Field(default=0, ge=0, description="Torch's CPU threads. 0 chooses by the model's size.")
 
     def facts(self, section: str) -> Facts:

@@ -8,10 +8,14 @@ from actor_rl.models.adapters import whole
 from actor_rl.models.architecture import shortcuts
 from actor_rl.models.files import find_weights
 from actor_rl.models.loader import load_model
+from actor_rl.recipe import PolicyGradient
 from actor_rl.samplers.batch_decoder import sample
 from actor_rl.samplers.in_process import InProcessSampler
+from actor_rl.trainer.micro_batches import Experience
+from actor_rl.trainer.policy_gradient import Learner
 from actor_rl.trainer.token_policy import TokenPolicy
-from actor_rl.trainer.token_traces import TokenTrace
+from actor_rl.trainer.token_traces import Tokens, TokenTrace
+from actor_rl.trainer.trainable import every_weight
 from replay.protocols import Request
 from replay.records import Message
 from replay.settings.schema import ActorSettings, ModelSettings
@@ -157,3 +161,47 @@ async def test_branches_read_their_checkpoint_once(loaded):
     assert sum(read) < 1.3 * replies[0].prompt_tokens
     for reply in replies:
         assert reply.logprobs == pytest.approx(reference_logprobs(loaded[0], reply, 0.6), abs=1e-3)
+
+
+@pytest.fixture
+def read(loaded):
+    """How many tokens each forward pass read."""
+    counts = []
+    hook = loaded[0].get_input_embeddings().register_forward_hook(lambda _, ids, __: counts.append(ids[0].numel()))
+    yield counts
+    hook.remove()
+
+
+def asking(text, seed=0):
+    return Request([Message(role="user", content=text)], seed, 1)
+
+
+@pytest.mark.parametrize(("cache_tokens", "is_remembered"), [(8192, True), (20, False)])
+async def test_a_later_task_reads_only_what_is_new_if_the_cache_has_room(loaded, read, cache_tokens, is_remembered):
+    sampler = InProcessSampler(*loaded, ModelSettings(cache_tokens=cache_tokens))
+    length = (await sampler.reply(asking("How many notes? " * 30 + "Count."))).prompt_tokens
+    await sampler.reply(asking("Something else."))
+    read.clear()
+    reply = await sampler.reply(asking("How many notes? " * 30 + "Add up."))
+    assert sum(read) < 10 if is_remembered else sum(read) > length - 20
+    assert reply.logprobs == pytest.approx(reference_logprobs(loaded[0], reply, 0.6), abs=1e-3)
+
+
+async def test_a_running_episode_keeps_its_tokens_in_a_cache_with_no_room(loaded, read):
+    last = (await converse(InProcessSampler(*loaded, ModelSettings(cache_tokens=0)), 0))[-1]
+    assert sum(read) == last.prompt_tokens + last.tokens - 1
+
+
+@pytest.mark.parametrize("change", ["update", "checkpoint"])
+async def test_nothing_is_remembered_of_other_weights(loaded, change):
+    model, settings = copy.deepcopy(loaded[0]), PolicyGradient(learning_rate=0.01, max_logprob_gap=1e9)
+    trainable, sampler = every_weight(model, settings), InProcessSampler(model, loaded[1], ModelSettings(temperature=4))
+    learner = Learner(TokenPolicy(trainable.live, trainable.reference, 4), trainable.parameters, settings)
+    saved, batch = copy.deepcopy(learner.state_dict()), [Experience([Tokens((5, 6, 7), (1, 2), (-1.0, -1.0))], 1.0)]
+    if change == "checkpoint":
+        learner.learn(batch, 1)
+    before = (await converse(sampler, 0, turns=1))[0]
+    learner.learn(batch, 1) if change == "update" else learner.load_state_dict(saved)
+    after = (await converse(sampler, 0, turns=1))[0]
+    assert after.logprobs == pytest.approx(reference_logprobs(model, after, 4), abs=1e-3)
+    assert after.logprobs != pytest.approx(before.logprobs, abs=0.01)
