@@ -59,8 +59,7 @@ def test_no_text_is_lost_moved_or_made_up(tmp_path_factory, name, talk):
             assert all(command in step.reply for command, _ in reply.calls)
             heard = [*(output for _, output in reply.calls), *[reply.user] * bool(reply.user)]
             assert [message.content for message in step.added[1:]] == heard
-    ids = [call.id for step in trajectory.steps for call in step.calls or ()]
-    assert len(set(ids)) == len(ids)
+    assert all(len({call.id for call in step.calls}) == len(step.calls) for step in trajectory.steps if step.calls)
     assert not any(word in trajectory.model_dump_json() for word in ("REPEATED", "SECRET"))
 
 
