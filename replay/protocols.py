@@ -65,6 +65,8 @@ class Reply:
     echo: Mapping[str, JsonValue] = field(default_factory=dict)
     cached_tokens: int = 0
     """How many of `prompt_tokens` a server took from its cache."""
+    cut_off: bool = False
+    """Whether it reached its limit of tokens, so that its end is no finished action."""
 
     response: Response | None = field(default=None, repr=False)
     """The server's own answer to the request's `wire`."""

@@ -1,7 +1,7 @@
 """A conversation as token ids. Each turn appends to those that were really read and sampled."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
@@ -61,10 +61,10 @@ class TokenSampler(ABC):
         sampled = await self._sample(prompt, room, request.seed)
         ids = sampled.ids
         context = _Context(text + self._decode(ids), prompt + ids, sampled.held)
-        said = self._format.read(text, self._decode(ids[:-1] if ids[-1] in self._stops else ids))
-        reply = Reply(
-            said, len(ids), len(prompt), prompt, ids, sampled.logprobs, context, cached_tokens=sampled.cached_tokens
-        )
+        cut_off = ids[-1] not in self._stops
+        said = self._format.read(text, self._decode(ids if cut_off else ids[:-1]))
+        reply = Reply(said, len(ids), len(prompt), prompt, ids, sampled.logprobs, context)
+        reply = replace(reply, cached_tokens=sampled.cached_tokens, cut_off=cut_off)
         return with_calls_read(reply, request.tools) if request.tools else reply
 
     @abstractmethod

@@ -28,4 +28,4 @@ class VllmSampler(TokenSampler):
             completion = await self._served.complete(
                 prompt, max_tokens=room, seed=seed, stop_token_ids=sorted(self._stops), **sampling
             )
-        return Sampled(completion.token_ids, completion.logprobs.token_logprobs)
+        return Sampled(completion.token_ids, completion.logprobs.token_logprobs, cached_tokens=completion.cached_tokens)

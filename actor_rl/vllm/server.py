@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from replay.endpoints.dialects import cached_tokens
 from replay.endpoints.retries import Connection, Rejected, TransientError
 from replay.errors import Fatal
 from replay.settings.schema import ModelSettings
@@ -52,6 +53,7 @@ class Completion(BaseModel):
     token_ids: list[int]
     logprobs: _Logprobs
     weight_versions: list[_Span] | None = None
+    cached_tokens: int = 0
 
     @property
     def versions(self) -> set[str]:
@@ -60,6 +62,7 @@ class Completion(BaseModel):
 
 class _Completions(BaseModel):
     choices: tuple[Completion]
+    usage: dict[str, Any] | None = None
 
 
 class _Version(BaseModel):
@@ -119,9 +122,11 @@ class Server:
                     ) from None
                 raise
             try:
-                (completion,) = _Completions.model_validate_json(content).choices
+                answer = _Completions.model_validate_json(content)
             except ValidationError as error:
                 raise TransientError("the reply was not a completion with token ids and log-probabilities") from error
+            (completion,) = answer.choices
+            completion.cached_tokens = cached_tokens({"usage": answer.usage})
             whole = 0 < len(completion.token_ids) == len(completion.logprobs.token_logprobs)
             if completion.finish_reason not in ("stop", "length") or not whole:
                 raise TransientError("the server broke off the reply")

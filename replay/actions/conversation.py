@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from replay.actions.code import cut_after_code
+from replay.actions.text_calls import written_without_thinking
 from replay.actions.thinking import strip_thinking
 from replay.actions.tool_calls import as_tool_call
 from replay.protocols import Task
@@ -46,7 +47,9 @@ def exchange(step: Step, actor: ActorSettings) -> list[Message]:
 def _calls_and_results(step: Step, said: str, actor: ActorSettings) -> list[Message]:
     """Each call gets exactly one result, since servers refuse a conversation in which one is missing."""
     calls = step.calls or []
-    written = step.written if actor.keep_thinking or not step.written else strip_thinking(step.written)
+    written = step.written
+    if written and not actor.keep_thinking:
+        written = written_without_thinking(written, len(calls))
     content = said if calls or said.strip() else _SAID_NOTHING
     return [
         Message(

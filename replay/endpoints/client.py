@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -31,12 +31,6 @@ log = logging.getLogger(__name__)
 
 _SHORTEST_TURN = 32
 _SHORT_QUESTION = Request([Message(role="user", content="Reply with the word OK.")], seed=0, max_tokens=512)
-
-
-@dataclass(frozen=True)
-class _Answer:
-    reply: Reply
-    cut_off: bool
 
 
 class _Adapted(Exception):
@@ -65,15 +59,14 @@ class Endpoint:
 
     async def reply(self, request: Request) -> Reply | None:
         """Some servers count `max_tokens` against the context, which is full only if a short turn does not fit."""
-        while (answer := await self._persist(request)) is None and request.max_tokens > _SHORTEST_TURN:
+        while (reply := await self._persist(request)) is None and request.max_tokens > _SHORTEST_TURN:
             request = replace(request, max_tokens=request.max_tokens // 2)
-        if answer is None:
+        if reply is None:
             return None
-        reply = answer.reply
         await self._require_whole(request, reply)
-        if "</think>" not in reply.text and reply.text.lstrip().startswith("<think>"):
+        if reply.cut_off and "</think>" not in reply.text and reply.text.lstrip().startswith("<think>"):
             return replace(reply, calls=(), echo={})  # The server took a draft for a call.
-        if await self._is_untagged_thinking(answer):
+        if await self._is_untagged_thinking(reply):
             return replace(reply, text=f"<think>{reply.text}", calls=(), echo={})
         return reply
 
@@ -97,10 +90,9 @@ class Endpoint:
         body = {"messages": mask_within(self._wording(messages)), "model": self._settings.name, **fields}
         return _parse(await self._connection.send("/chat/completions", body))
 
-    async def _is_untagged_thinking(self, answer: _Answer) -> bool:
+    async def _is_untagged_thinking(self, reply: Reply) -> bool:
         """Some templates open <think> in the prompt, so thinking that reaches the limit can come with no tag."""
-        reply = answer.reply
-        if not answer.cut_off or "</think>" in reply.text or not (reply.text or reply.calls):
+        if not reply.cut_off or "</think>" in reply.text or not (reply.text or reply.calls):
             return False
         if self._thinks is None and (reply.calls or "```" in reply.text or OPENING_TAG in reply.text):
             async with self._asking:
@@ -109,12 +101,12 @@ class Endpoint:
                     self._thinks = self._thinks is not False  # It may have thought up to the limit again.
         return bool(self._thinks)
 
-    async def _persist(self, request: Request) -> _Answer | None:
+    async def _persist(self, request: Request) -> Reply | None:
         while True:
             with suppress(_Adapted):
                 return await self._connection.persist(partial(self._ask, request))
 
-    async def _ask(self, request: Request) -> _Answer | None:
+    async def _ask(self, request: Request) -> Reply | None:
         fields, wording = self._fields(request), self._wording
         try:
             completion = await self._send(request.messages, fields)
@@ -123,7 +115,7 @@ class Endpoint:
             is_valid = sent == replace(wording, valid_calls=True)(request.messages)
             if own := own_reply(rejected.status, rejected.text, self._limit(request), history_is_valid=is_valid):
                 self._connection.answered = True
-                return _Answer(_counted(own, request, Reading()), cut_off=False)
+                return _counted(own, request, Reading())
             said = dialects.complaint(rejected.text)
             if dialects.is_overflow(rejected.status, said):
                 return None
@@ -146,7 +138,7 @@ class Endpoint:
     def _limit(self, request: Request) -> int:
         return min(request.max_tokens, self.longest_turn or request.max_tokens)
 
-    def _read(self, completion: Any, request: Request) -> _Answer:
+    def _read(self, completion: Any, request: Request) -> Reply:
         try:
             reply = dialects.read_completion(completion, with_tools=bool(request.tools), counts=self._counts_replies)
         except dialects.Unusable as error:
@@ -161,7 +153,7 @@ class Endpoint:
             self._thinks = True
         elif not cut_off and self._thinks is None:
             self._thinks = False
-        return _Answer(_counted(reply, request, Reading.of(request.messages, completion)), cut_off)
+        return _counted(replace(reply, cut_off=cut_off), request, Reading.of(request.messages, completion))
 
     def _fields(self, request: Request) -> dict[str, Any]:
         settings = self._settings

@@ -46,7 +46,7 @@ def own_reply(status: int, body: str, max_tokens: int, *, history_is_valid: bool
         quoted = (found["ollama"] or found["llama"] for text in texts if (found := _QUOTE.search(text)))
         return Reply("", 0, calls=[unread_call(written or next(quoted, None), said)])
     # OpenAI answers so when reasoning has used up the turn.
-    return Reply("", max_tokens) if _AT_LIMIT.search(said) else None
+    return Reply("", max_tokens, cut_off=True) if _AT_LIMIT.search(said) else None
 
 
 def _failed_generation(error: Any) -> str | None:

@@ -20,7 +20,7 @@ class ParserWatch:
     async def reply(self, request: Request) -> Reply | None:
         reply = await self._actor.reply(request)
         # No parser can be blamed for a reply that was cut off.
-        if reply and request.tools and reply.tokens < request.max_tokens:
+        if reply and request.tools and not reply.cut_off:
             if any(call.name for call in reply.calls):
                 self._parsed += 1
             elif reply.calls:

@@ -31,7 +31,8 @@ ASKED = Message(role="user", content="Go.")
         ),
         ('<tool_call>{"name": "f", "argu', [("", '{"name": "f", "argu')]),
         ('<think>\n<tool_call>{"name": "f"}</tool_call>\n</think>\nNo.', []),
-        ('<think>\nPerhaps <tool_call>{"name": "f"}</tool_call>', []),
+        ('<think>\nPerhaps <tool_call>{"name": "f"}</tool_call>, or', []),
+        ('<think>\nSo: <tool_call>{"name": "f"}</tool_call>', [("f", {})]),
         ("<tool_call>[]</tool_call>", []),
     ],
 )
