@@ -12,7 +12,7 @@ from transformers import PreTrainedTokenizerBase
 
 from replay.actions.text_calls import CLOSING_TAG, OPENING_TAG, with_calls_read
 from replay.actions.tool_calls import as_tool_call
-from replay.endpoints.dialects import as_template_turn
+from replay.endpoints.dialects import as_template_turn, with_thinking_apart
 from replay.errors import BadInput
 from replay.protocols import Reply
 from replay.records import Call, Message, Tool
@@ -23,6 +23,7 @@ _EMPTY_THINKING = r"<think>\s*</think>\s*"
 _STAND_INS = re.compile(f"(?:{_EMPTY_THINKING})?" + _STAND_IN.format(r"(\d+)"))
 _PIECE = re.compile(r"<[^<>\s]+>|\w+|.", re.DOTALL)
 _THINK = ("<think>", "</think>")
+_THINKING_FIELD = re.compile(r"reasoning_content|message\.thinking")
 _HARMONY_ANSWER = "<|channel|>final<|message|>"
 _OTHER_MARKS = (
     ("<|channel|>analysis<|message|>", f"<|end|><|start|>assistant{_HARMONY_ANSWER}"),
@@ -69,6 +70,8 @@ class ChatFormat:
     def write(self, reply: Message, tools: Sequence[Tool] = ()) -> str:
         """What the model would have to sample to give this reply, with whatever the template puts after it."""
         turn = _for_template(reply, as_written=bool(tools) and self._calls_are_text)
+        if _THINKING_FIELD.search(str(self._tokenizer.chat_template)):
+            turn = with_thinking_apart(turn)
         whole = self._apply([_ASKED, turn], tools, asks=False)
         # By whole tags and words, or <tool_call> and <think> would share their first two characters.
         pieces, asking = (_PIECE.findall(text) for text in (whole, self._apply([_ASKED], tools)))

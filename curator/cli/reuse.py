@@ -61,6 +61,10 @@ def dataset(
         print_json({"format": 1, "out": str(out), "as": kind, "rows": rows, "left_out": sieve.left_out})
     else:
         say(f"{out}: {rows} row(s).{describe_left_out(sieve.left_out)}")
+        say(
+            "Give TRL's trainer max_length=None, or it drops or cuts long rows: see docs/how-to/improve-agent.md.",
+            "dim",
+        )
 
 
 @play_flags()

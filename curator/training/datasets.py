@@ -7,10 +7,10 @@ from typing import Any, Literal
 from curator.repair.proven import Sieve
 from replay.actions.conversation import exchange
 from replay.branching.replayer import branch_start
-from replay.endpoints.dialects import as_template_turn
+from replay.endpoints.dialects import as_template_turn, with_thinking_apart
 from replay.episode import Start, requests_of
 from replay.protocols import Task
-from replay.records import Step, Trajectory
+from replay.records import Message, Step, Trajectory
 from replay.settings.schema import ActorSettings
 
 Kind = Literal["sft", "preferences"]
@@ -68,7 +68,7 @@ def trl_rows(
     def row(first: int, **answers: Sequence[Step]) -> dict[str, Any]:
         tools = requests[first if per_step else -1].tools
         said = {key: _answer(steps[first : first + 1] if per_step else steps, actor) for key, steps in answers.items()}
-        prompt = {"prompt": [*map(as_template_turn, requests[first].messages)]}
+        prompt = {"prompt": [*map(_turn, requests[first].messages)]}
         return prompt | said | ({"tools": list(tools)} if tools else {}) | about | {"step_id": own.step_id + first}
 
     if kind == "sft":
@@ -85,4 +85,8 @@ def _answer(steps: Sequence[Step], actor: ActorSettings) -> list[dict[str, Any]]
     messages = [message for step in steps for message in exchange(step, whole)]
     while messages and messages[-1].role != "assistant":
         messages.pop()
-    return [*map(as_template_turn, messages)]
+    return [*map(_turn, messages)]
+
+
+def _turn(message: Message) -> dict[str, Any]:
+    return with_thinking_apart(as_template_turn(message), message.reasoning)

@@ -8,6 +8,7 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
+from replay.actions.thinking import split_thinking
 from replay.actions.tool_calls import read_arguments, unread_call
 from replay.errors import Fatal
 from replay.protocols import Reply
@@ -158,6 +159,19 @@ def as_template_turn(message: Message) -> dict[str, Any]:
     for call in turn.get("tool_calls", ()):
         call["function"]["arguments"] = read_arguments(call["function"]["arguments"])
     return turn
+
+
+def with_thinking_apart(turn: dict[str, Any], reasoning: str = "") -> dict[str, Any]:
+    """Newer templates do not look for <think> in a reply's text, and would put an empty block before it.
+
+    Most read `reasoning_content`. That of gpt-oss reads `thinking`, and refuses it beside both text and calls.
+    """
+    thinking, said = split_thinking(turn["content"]) if turn["role"] == "assistant" else ("", "")
+    if not (thinking or reasoning):
+        return turn
+    text = thinking.strip().removeprefix("<think>").removesuffix("</think>").strip() or reasoning
+    turn = turn | {"content": said.lstrip("\n"), "reasoning_content": text}
+    return turn if turn["content"] and turn.get("tool_calls") else turn | {"thinking": text}
 
 
 def with_valid_calls(message: Message) -> Message:

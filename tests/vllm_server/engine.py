@@ -24,6 +24,7 @@ class Sequence:
     adapter: Adapter | None
     generator: torch.Generator
     cache: DynamicCache | None = None
+    cached: int = 0
     output: list[int] = field(default_factory=list)
     logprobs: list[dict[int, float]] = field(default_factory=list)
     prompt_logprobs: list[dict | None] | None = None
@@ -93,6 +94,7 @@ class Engine:
         if starting:
             keys = [] if scored else model.keys(tokens[:-1], sequence.adapter, request.cache_salt)
             sequence.cache = model.recall(keys)
+            sequence.cached = min(sequence.cache.get_seq_length(), len(sequence.prompt))
         rows = model.logits(tokens, sequence.cache, sequence.adapter, scored)
         if starting or len(tokens) % BLOCK == 0:
             model.remember(model.keys(tokens, sequence.adapter, request.cache_salt), sequence.cache)

@@ -84,13 +84,16 @@ class Routes:
         request.check(engine.max_length, engine.model.config.vocab_size, self.args.max_logprobs)
         sequences = [engine.generate(request, prompt, adapter) for prompt in request.prompts]
         read, written = sum(len(one.prompt) for one in sequences), sum(len(one.output) for one in sequences)
+        usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+        if self.args.enable_prompt_tokens_details:
+            usage["prompt_tokens_details"] = {"cached_tokens": sum(one.cached for one in sequences)}
         return {
             "id": f"cmpl-{uuid4().hex}",
             "object": "text_completion",
             "created": int(time.time()),
             "model": adapter.name if adapter else names[0],
             "choices": [{"index": index} | engine.choice(one) for index, one in enumerate(sequences)],
-            "usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written},
+            "usage": usage,
         }
 
     def load(self, request: Load) -> str:

@@ -227,3 +227,10 @@ async def test_the_same_weights_on_another_device_are_no_missed_update(tmp_path)
             async with training_on(server, tmp_path, None) as (_, publisher, _):
                 with outcome:
                     await publisher.publish(1)
+
+
+async def test_a_reply_has_the_tokens_that_the_server_took_from_its_cache():
+    with vllm(ACTOR, "--enable-prompt-tokens-details") as server:
+        async with sampler_on(server) as served:
+            first, second = [await served.reply(Request(ASKED, seed, 1)) for seed in (1, 2)]
+    assert first.cached_tokens == 0 < second.cached_tokens < second.prompt_tokens and first.cut_off

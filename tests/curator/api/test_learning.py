@@ -10,6 +10,7 @@ import curator
 from curator.commands.train_curator import labels_for
 from replay.files import bundled
 from tests.curator.api.desk import CUSTOMERS, HINT, WRONG, Adviser, Clerk, Desk
+from tests.docs.pages import blocks
 
 pytestmark = pytest.mark.slow
 WORLD = f"{Path(__file__).with_name('desk.py')}:Desk"
@@ -100,20 +101,36 @@ def test_no_file_of_another_kind_is_replaced(repaired, tmp_path, name):
         curator.learn_lessons(file.parent, file, actor=Clerk())
 
 
-@pytest.mark.parametrize("kind", ["sft", "preferences"])
-def test_trl_trains_on_the_file_as_it_is(repaired, student, tmp_path, invoke, kind):
-    import datasets
-    import trl
+def train_as_the_docs_show(kind, model):
+    """On repairs.jsonl. Only the model differs, and what a CPU needs."""
+    (code,) = (own for own in blocks(bundled("docs/how-to/improve-agent.md").read_text(), "python") if "trl" in own)
+    code = code.replace("Qwen/Qwen3-0.6B", str(model)).replace(
+        '"runs/trl"', '"trl", max_steps=1, use_cpu=True, bf16=False'
+    )
+    exec(code if kind == "sft" else code.replace("SFT", "DPO"), names := {})
+    trainer = names["trainer"]
+    ids = (
+        row["input_ids"] if kind == "sft" else row["prompt_ids"] + row["chosen_ids"] for row in trainer.train_dataset
+    )
+    assert trainer.state.global_step == 1
+    return [*map(trainer.processing_class.decode, ids)]
 
-    invoke("dataset", repaired, "--as", kind, "--out", file := tmp_path / "data.jsonl")
-    data = datasets.load_dataset("json", data_files=str(file), split="train", cache_dir=str(tmp_path))
-    trainer_class, config = (trl.SFTTrainer, trl.SFTConfig) if kind == "sft" else (trl.DPOTrainer, trl.DPOConfig)
-    settings = config(str(tmp_path), max_steps=1, max_length=None, use_cpu=True, bf16=False, report_to=[])
-    trainer = trainer_class(str(student), args=settings, train_dataset=data)
-    row = trainer.train_dataset[0]
-    text = trainer.processing_class.decode(row["input_ids"] if kind == "sft" else row["prompt_ids"] + row["chosen_ids"])
-    assert '{"name": "refund", "arguments": {"order": 7}}' in text and "find_order refund" in text
-    assert "null" not in text and trainer.train().training_loss > 0
+
+@pytest.mark.parametrize("kind", ["sft", "preferences"])
+def test_trl_trains_on_every_row_as_it_was_written(repaired, student, tmp_path, invoke, monkeypatch, kind):
+    monkeypatch.chdir(tmp_path)
+    invoke("dataset", repaired, "--as", kind, "--per-step", "--out", file := tmp_path / "repairs.jsonl")
+    rows = [json.loads(line) for line in file.read_text().splitlines()]
+    rows = [row for row in rows if calls(row.get("completion") or row["chosen"])]
+    orders = [{"order": 7, "day": "2024-01-02"}, {"order": 7.5, "day": "2024-01-03"}, {"day": "2024-01-04", "order": 1}]
+    for row, order in zip(rows, orders, strict=True):
+        calls(row.get("completion") or row["chosen"])[0]["arguments"] = order
+    rows[0]["prompt"][0]["content"] += " 7" * 1100
+    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    texts = train_as_the_docs_show(kind, student)
+    for text, order in zip(texts, orders, strict=True):
+        assert json.dumps({"name": "refund", "arguments": order}) in text
+        assert "find_order refund" in text and "null" not in text
 
 
 def test_distillation_trains_on_the_replies_after_the_checkpoint_alone(
