@@ -5,7 +5,7 @@ DEV_READY := .venv/ready-dev
 INSTALL := $(BIN)/python -m pip install --quiet --constraint .venv/constraints.txt
 NEWEST_PYTHON ?= 3.13
 
-.PHONY: setup demo test test-fast test-newest test-swe docs lint engine bench soak canopy recommended reuse
+.PHONY: setup demo test test-fast test-newest test-swe gpu-check docs lint engine bench soak canopy recommended reuse
 
 setup: $(READY)
 
@@ -55,6 +55,10 @@ docs: $(DEV_READY)
 
 test-swe: $(DEV_READY)
 	CANOPY_SWE_PACKAGE=inflection==0.5.1 $(BIN)/pytest tests/replay/worlds/swe
+
+# The tests run even if the full size does not fit. `curator gpu` fails where there is no GPU.
+gpu-check: $(DEV_READY)
+	$(BIN)/curator gpu; fits=$$?; HF_HUB_OFFLINE=1 $(BIN)/pytest tests/gpu && exit $$fits
 
 # A missed target fails it only at the end, so that the others still run.
 bench: $(DEV_READY)

@@ -316,13 +316,14 @@ class Launcher:
         self.common = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(bundled("")), "OMP_NUM_THREADS": "1"}
         # Torch looks up a name for each peer's address. With this, the C library asks no name server.
         self.common["RES_OPTIONS"] = "attempts:0"
+        self.common["NCCL_SOCKET_IFNAME"] = "lo"
 
-    def spawn(self, command):
+    def spawn(self, command, ranks=2):
         """`command` as each rank, without a launcher's own start-up."""
-        shared = self.common | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": self.port}
-        processes = [subprocess.Popen(command, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
+        shared = self.common | {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": self.port}
+        processes = [subprocess.Popen(command, env=shared | {"RANK": n, "LOCAL_RANK": n}) for n in "01"[:ranks]]
         try:
-            assert [process.wait(300) for process in processes] == [0, 0]
+            assert [process.wait(300) for process in processes] == [0] * ranks
         finally:
             for process in processes:
                 process.kill()

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -18,7 +19,10 @@ from transformers import AutoModelForCausalLM, PreTrainedModel, Qwen3Config
 from actor_rl.models.adapters import AdapterSet
 from actor_rl.models.files import Weights, find_weights, first_line
 from actor_rl.models.loader import load_tokenizer
+from actor_rl.models.tree_attention import tree_limit
 from actor_rl.recipe import Lora, PolicyGradient
+from actor_rl.samplers.batch_decoder import Generation, advance
+from actor_rl.samplers.prefix_cache import PrefixCache
 from actor_rl.trainer.micro_batches import Experience
 from actor_rl.trainer.policy_gradient import Learner
 from actor_rl.trainer.ranks import Ranks
@@ -30,8 +34,9 @@ from curator.curators.selector import StepOptions, score_options
 from curator.training.recipes import SftConfig, Shape
 from curator.training.trl_trainers import sft_trainer
 from replay.files import bundled
+from replay.settings.schema import ModelSettings
 
-_MENU_STEPS = 20
+_MENU_STEPS, _GROUP, _SAMPLED = 20, 8, 32
 _Step = Callable[[], float]
 """Does the work once, and returns a figure that is above 0 and finite if it came out right."""
 
@@ -45,10 +50,16 @@ class Result:
 
 
 def trials(shape: Shape, tokens: int, device: torch.device) -> Iterator[Result]:
-    """Each with a LoRA as CuratorRL's, gradient checkpointing, and a loss at every token."""
+    """Each with a LoRA as CuratorRL's, gradient checkpointing, and a loss at every token. A group has 8 samples."""
     rng = random.Random(0)
     ids = tuple(rng.randrange(shape.vocab_size) for _ in range(tokens))
-    for name, prepare in {"SFT step": _sft, "policy-gradient step": _policy_gradient, "selector": _selector}.items():
+    for name, prepare in {
+        "SFT step": _sft,
+        "policy-gradient step": _policy_gradient,
+        "step on a group": partial(_policy_gradient, group=_GROUP),
+        "sampling a group": _sampling,
+        "selector": _selector,
+    }.items():
         _forget_peak(device)
         try:
             with tempfile.TemporaryDirectory() as folder:
@@ -98,12 +109,29 @@ def _sft(model: PreTrainedModel, ids: tuple[int, ...], folder: Path) -> _Step:
     return step
 
 
-def _policy_gradient(model: PreTrainedModel, ids: tuple[int, ...], folder: Path) -> _Step:
+def _policy_gradient(model: PreTrainedModel, ids: tuple[int, ...], folder: Path, group: int = 1) -> _Step:
     settings = PolicyGradient(gradient_checkpointing=True)
     own = one_adapter(AdapterSet(model), "trial", Weights("random", folder, None, None), Lora(), settings)
     learner = Learner(TokenPolicy(own.live, own.reference, settings.temperature), own.parameters, settings)
-    episode = Tokens(ids, tuple(range(1, len(ids))), (0.0,) * (len(ids) - 1))
-    return lambda: learner.learn([Experience([episode], 1.0)], 1)["grad_norm"]
+    episodes = [Tokens(one, tuple(range(1, len(one))), (0.0,) * (len(one) - 1)) for one in _group(ids, group)]
+    return lambda: learner.learn([Experience([episode], 1.0) for episode in episodes], 1)["grad_norm"]
+
+
+def _sampling(model: PreTrainedModel, ids: tuple[int, ...], folder: Path) -> _Step:
+    assert tree_limit(model)
+
+    def step() -> float:
+        group = [Generation(list(prompt), _SAMPLED, random.Random(0)) for prompt in _group(ids, _GROUP)]
+        advance(model, PrefixCache(0), group, ModelSettings(), (), _SAMPLED)
+        return -sum(sum(generation.logprobs) for generation in group)
+
+    return step
+
+
+def _group(ids: tuple[int, ...], size: int) -> list[tuple[int, ...]]:
+    """Sequences that share the first half of `ids`, and each take a part of the rest."""
+    half = len(ids) // 2
+    return [ids[:half] + ids[half:][part::size] for part in range(size)]
 
 
 def _selector(model: PreTrainedModel, ids: tuple[int, ...], folder: Path) -> _Step:

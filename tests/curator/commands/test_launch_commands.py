@@ -79,8 +79,9 @@ def test_a_step_has_as_many_examples_on_any_number_of_ranks():
 def test_the_gpu_check_runs_the_trainers(invoke):
     result = invoke(f"gpu --device cpu --tokens 64 --json --set {' --set '.join(TINY.split())}")
     trials = json.loads(result.stdout)["trials"]
-    assert result.exit_code == 0 and [t["name"] for t in trials] == ["SFT step", "policy-gradient step", "selector"]
+    names = ["SFT step", "policy-gradient step", "step on a group", "sampling a group", "selector"]
+    assert result.exit_code == 0 and [t["name"] for t in trials] == names
     assert all(t["tokens_per_second"] > 0 and t["peak_gib"] > 0 and t["problem"] is None for t in trials)
     assert invoke("gpu --device cpu").exit_code == 2
     result = invoke("gpu --device cpu --set vocab_size=1000000000000")
-    assert result.exit_code == 1 and result.stdout.count("failed: RuntimeError") == 3
+    assert result.exit_code == 1 and result.stdout.count("failed: RuntimeError") == 5
