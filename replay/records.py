@@ -217,6 +217,7 @@ class Origin(Value):
     missing_outputs: list[int] = []
     turn_tokens: int | None = None
     interruption: str | None = Field(default=None, description="the fault at which the log ends")
+    entry: str | None = _sparse(None, "a digest of all that the log holds of it. Equal ones are repeats")
 
 
 class Trajectory(Episode):

@@ -45,7 +45,8 @@ def import_logs(
         note(f"dropped from extra_body, as not about sampling: {', '.join(dropped)}. {remedy}", "yellow")
     if not result.added + result.known:
         raise BadInput(
-            f"there is no episode in {', '.join(map(str, paths))}. docs/reference/log-formats.md lists the formats."
+            f"there is no episode in {', '.join(map(str, paths))}. docs/reference/log-formats.md lists the formats. "
+            "For another, import the agent's OpenTelemetry trace, or run it as a program with `collect --agent`."
         )
     with read_run(out) as run:
         agents = {name: run.header.agents[name].settings for name in result.agents}

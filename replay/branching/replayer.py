@@ -18,7 +18,7 @@ from replay.errors import BadInput, Fault, TaskFault
 from replay.files import digest
 from replay.progress import Progress
 from replay.protocols import Actor, Cue, Engine, Task
-from replay.records import Branch, Control, Episode, HintPlace, Pair, Repair, Row, Trajectory
+from replay.records import Branch, Control, Episode, HintPlace, Message, Pair, Repair, Row, Trajectory
 from replay.secrets import mask
 from replay.settings.prompts import Prompt
 from replay.settings.schema import ActorSettings, PlaySettings
@@ -59,6 +59,12 @@ def wrong_world(trajectory: Trajectory, task: Task) -> str | None:
     return f"its agent {agent}, and this world {world}. Give the agent's own as --world."
 
 
+def lacks_system_prompt(trajectory: Trajectory, task: Task) -> bool:
+    """Whether its branches get their task's. Those of an older import do not, since it may have some without."""
+    imported = trajectory.origin and trajectory.origin.entry and trajectory.origin.has_prompt
+    return bool(imported and task.system) and all(message.role != "system" for message in trajectory.messages)
+
+
 def branch_start(
     trajectory: Trajectory,
     find_task: Callable[[str], Task],
@@ -76,6 +82,8 @@ def branch_start(
     if trajectory.origin and not trajectory.origin.has_prompt:
         trajectory = trajectory.model_copy(update={"messages": opening(Prompt(actor.prompt), task)})
     seen = seen_at(trajectory, step_id, actor)
+    if lacks_system_prompt(trajectory, task):
+        seen = [Message(role="system", content=mask(task.system)), *seen]
     if trajectory.origin:  # One that was played here has its lessons in its opening prompt.
         seen = read_lessons(actor.lessons).added_to(seen, task.instruction)
         seen = [*map(with_reasoning_for_any_server, seen)]

@@ -1,7 +1,7 @@
 """Puts imported trajectories into a run, each once."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,9 +9,10 @@ from pathlib import Path
 
 from replay.errors import BadInput
 from replay.importers.harness.inference import learn_conventions
-from replay.importers.transcript import Skipped
+from replay.importers.transcript import Skipped, Transcript
 from replay.records import Agent, Check, StoredProposal, Trajectory
 from replay.store.jsonl import read_records, write_records
+from replay.store.migrate import OlderImports
 from replay.store.output_folder import claim
 from replay.store.run import HEADER, Run, write_run
 
@@ -47,11 +48,16 @@ class Imported:
 
 
 class Batch:
-    """The trajectories of one import. An id is its task's, then a digest of what was said."""
+    """The trajectories of one import. Two are the same only if their entries in the log are."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._named = {_digest_in(t.id): t.id for t in run.trajectories if t.task_id != UNKNOWN}
+        self._by_entry: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        """The id under each task."""
+        self._older = OlderImports(run.trajectories)
+        for stored in run.trajectories:
+            if stored.origin and stored.origin.entry:
+                self._by_entry[stored.origin.entry][stored.task_id] = stored.id
         checks = run.checks if (run.folder / "checks.jsonl").is_file() else ()
         self._played = {record.trajectory_id for log in (run.branches, run.rows) for record in log}
         self._played |= {check.trajectory_id for check in checks if check.status in ("reproduces", "drifts")}
@@ -60,10 +66,20 @@ class Batch:
         self.successors: dict[str, str] = {}
         """For records that were made before their task was known."""
 
-    def store(self, trajectory: Trajectory, agent: Agent, guessed_task_id: str | None) -> None:
-        run, said = self._run, _digest_in(trajectory.id)
-        name = self._named.get(said, trajectory.id) if trajectory.task_id == UNKNOWN else trajectory.id
+    def store(self, trajectory: Trajectory, agent: Agent, transcript: Transcript) -> None:
+        assert trajectory.origin and trajectory.origin.entry
+        run, task, held = self._run, trajectory.task_id, self._by_entry[trajectory.origin.entry]
+        vague = {UNKNOWN, transcript.guessed_task_id} - {task}
+        if task not in held and (older := self._older.claim(trajectory, transcript.logged, vague)):
+            held[older.task_id] = older.id
+        name = held.get(task) or (next(reversed(held.values()), None) if task == UNKNOWN else None)
+        if name is None:
+            # Trials that went alike are told apart by their entries.
+            taken = run.trajectories.get(trajectory.id)
+            name = held[task] = f"{task}-{trajectory.origin.entry[:8]}" if taken else trajectory.id
+        trajectory = trajectory.model_copy(update={"id": name})
         stored = run.trajectories.get(name)
+        judged_since = stored and not stored.verdict and trajectory.verdict
         if stored is None:
             run.trajectories.put(trajectory.model_copy(update={"actor": _enrol(run, agent)}))
             self.added.add(name)
@@ -72,18 +88,14 @@ class Batch:
                 f"{run.folder} has {stored.id} already, with other settings. Give these to `curator repair`, "
                 "or import into a new run."
             )
-        elif name == trajectory.id and trajectory.calls_tools and not stored.calls_tools:
-            # It was stored as text: before its world was known, or by a release that read no calls.
-            run.trajectories.put(trajectory.model_copy(update={"actor": stored.actor}))
-        elif stored.verdict is None and trajectory.verdict and name == trajectory.id:
+        elif stored.task_id == task and (trajectory.calls_tools > stored.calls_tools or judged_since):
+            # It was stored as text, before its world was known, or without its verdict.
             run.trajectories.put(trajectory.model_copy(update={"actor": stored.actor}))
         self.ids.append(name)
         run.count("trajectories", name, reused=stored is not None)
-        if trajectory.task_id != UNKNOWN:
-            self._named[said] = name
+        if task != UNKNOWN:
             self.successors.pop(name, None)
-            earlier = {f"{task}-{said}" for task in (UNKNOWN, guessed_task_id) if task} - {name}
-            self.successors |= {old: name for old in earlier if old not in self._played and run.trajectories.get(old)}
+            self.successors |= {old: name for own, old in held.items() if own in vague and old not in self._played}
 
     def conclude(self, run: Run, result: Imported) -> None:
         learn_conventions(run)
@@ -113,10 +125,6 @@ def open_batch(folder: Path, result: Imported) -> Iterator[Batch]:
             _supersede(folder, batch.successors)
             with write_run(folder) as run:
                 batch.conclude(run, result)
-
-
-def _digest_in(trajectory_id: str) -> str:
-    return trajectory_id.rpartition("-")[2]
 
 
 def _latest(name: str, successors: Mapping[str, str]) -> str:

@@ -3,11 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
+from replay.importers.accounting import unplaced
 from replay.importers.dialogue import Dialogue
-from replay.importers.formats.tool_chat import add_messages
-from replay.importers.transcript import first
+from replay.importers.formats.tool_chat import add_message, add_messages
+from replay.importers.parts import as_list, as_text, decoded
+from replay.importers.shapes import ROLES, calls_of, content_of, is_item, role_of, unwrapped
+from replay.importers.transcript import Transcript, first
 from replay.protocols import Reply
 from replay.records import Message, Tool
+
+_SYSTEM = ("system", "system_prompt", "systemInstruction", "system_instruction", "config.system_instruction")
+_TOOLS = ("tools", "functions", "toolConfig.tools", "config.tools")
 
 
 @dataclass(frozen=True)
@@ -20,25 +26,53 @@ class Asked:
 
 def read_request(body: Any) -> Asked:
     dialogue = Dialogue("request")
-    dialogue.offer(first(body, list, "tools", "functions"))
-    dialogue.hear(first(body, str | list, "system", "instructions"), system=True)
-    said = first(body, list | str, "messages", "input") or []
-    add_messages(dialogue, said if isinstance(said, list) else [{"role": "user", "content": said}])
+    dialogue.offer(tools_in(body))
+    add_messages(dialogue, messages_of(body))
     dialogue.end_examples()
-    return Asked(dialogue.transcript.prompt, dialogue.transcript.tools, dialogue.transcript.doubts)
+    read = dialogue.transcript
+    return Asked(read.prompt, read.tools, unplaced(read.logged, read.prompt, read.doubts))
 
 
 def read_response(body: Any) -> Reply:
+    turn = read_turns(replies_in(body), first(body, dict, "usage")).turns[0]
+    return Reply(turn.whole_reply, turn.tokens, turn.prompt_tokens, calls=turn.calls or [], echo=turn.echo or {})
+
+
+def read_turns(replies: list[Any], usage: Any, *, joined: bool = True) -> Transcript:
+    """If `joined`, the replies are the pieces of one."""
     dialogue = Dialogue("response")
-    choices = [choice.get("message") for choice in first(body, list, "choices") or () if isinstance(choice, dict)]
-    said = choices[:1] or first(body, list, "output") or [{"content": first(body, list, "content")}]
-    add_messages(
-        dialogue,
-        [
-            {"role": "assistant"} | m if isinstance(m, dict) and "content" in m and m.get("type") != "reasoning" else m
-            for m in said
-        ],
-    )
-    turn = dialogue.last or dialogue.begin_reply()
-    dialogue.count_tokens(turn, first(body, dict, "usage"))
-    return Reply(turn.whole_reply, turn.tokens, turn.prompt_tokens, calls=turn.calls or [], echo=turn.echo)
+    for reply in replies:
+        add_message(dialogue, reply, joins=joined)
+    dialogue.count_tokens(dialogue.last or dialogue.begin_reply(), usage)
+    read = dialogue.transcript
+    read.doubts = unplaced(read.logged, [message for turn in read.turns for message in turn.messages()], read.doubts)
+    return read
+
+
+def messages_of(body: Any) -> list[Any]:
+    said = as_list(first(body, list | str, "messages", "contents", "input"))
+    messages = [{"role": "user", "content": own} if isinstance(own, str) else own for own in said]
+    return [*system_apart(body, messages, "instructions"), *messages]
+
+
+def system_apart(body: Any, messages: list[Any], *more_keys: str) -> list[dict[str, Any]]:
+    """Most APIs keep the system prompt beside the messages, and pydantic-ai its instructions beside their parts."""
+    opening = messages[0] if messages else None
+    system = first(body, str | list | dict, *_SYSTEM, *more_keys) or first(opening, str, "instructions")
+    if isinstance(system, dict):
+        system = first(system, str | list, "parts", "text") or as_text(system)
+    return [{"role": "system", "content": system}] if system and ROLES.get(role_of(opening)) != "system" else []
+
+
+def tools_in(body: Any) -> list[Any]:
+    tools = decoded(first(body, list | str, *_TOOLS))
+    return tools if isinstance(tools, list) else []
+
+
+def replies_in(body: Any) -> list[Any]:
+    """The messages or items that make up the model's one reply. Of several choices, that is the first."""
+    choices = first(body, list, "choices", "candidates")
+    said = choices[:1] if choices else as_list(first(body, list | dict, "output") or body) or [""]
+    found = [unwrapped(own) if isinstance(own, dict) else {"content": own} for own in said]
+    spoken = (own for own in found if role_of(own) or calls_of(own) or content_of(own) is not None)
+    return [own if is_item(own) else own | {"role": "assistant"} for own in spoken]

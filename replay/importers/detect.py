@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from replay.errors import BadInput
+from replay.files import digest
 from replay.importers.formats import (
     appworld_io,
     appworld_lm_calls,
@@ -15,16 +16,18 @@ from replay.importers.formats import (
     chat,
     claude_code,
     codex,
+    gemini_cli,
     inspect_log,
     mini_swe_agent,
     openai_responses,
     openhands,
     steps,
     swe_agent,
+    tau2,
+    traces,
     verl,
 )
-from replay.importers.formats.response_items import is_item
-from replay.importers.messages import is_message
+from replay.importers.spans import spans_in
 from replay.importers.transcript import TORN, Skipped, Transcript, Turn, first, task_id_in
 from replay.limits import MAX_DOCUMENT_CHARS, MAX_RECORDS_FILE_BYTES
 from replay.store.json_documents import Item, read_items
@@ -44,6 +47,7 @@ _RECORD_READERS = (
 _LINE_READERS: Sequence[tuple[Callable[[Any], bool], Callable[[Iterable[Any]], Transcript]]] = (
     (claude_code.matches, claude_code.read),
     (codex.matches, codex.read),
+    (gemini_cli.matches, gemini_cli.read),
     (openhands.matches, openhands.read_events),
     (appworld_logger.matches, appworld_logger.read),
 )
@@ -110,9 +114,11 @@ def _read_json(path: Path, executed: Sequence[Turn]) -> Found:
     if bfcl.is_not_results(sample):
         raise BadInput(bfcl.NOT_RESULTS)
     for matches, read in _LINE_READERS:
-        if matches(sample) and not chat.messages_in(sample):
+        if matches(sample) and (read is gemini_cli.read or not chat.messages_in(sample)):
             return _one_episode(path, items, read)
-    if (is_message(sample) and not chat.messages_in(sample)) or is_item(sample):
+    if next(spans_in(sample), None) and not chat.messages_in(sample):
+        return _traces(path, items)
+    if chat.opens_chat(sample) and not chat.messages_in(sample):
         return _one_episode(path, items, _messages)
     return _episodes(path, items)
 
@@ -122,10 +128,18 @@ def _messages(lines: Iterable[Any]) -> Transcript:
     return mini_swe_agent.read(messages) or chat.read_messages(messages)
 
 
+def _traces(path: Path, items: Iterable[Item]) -> Found:
+    found = list(items)
+    yield from (damaged := [Skipped(path, f"{item.where} {item.damage}") for item in found if item.damage])
+    for transcript in traces.read([item.value for item in found if not item.damage]):
+        transcript.doubts += ["its file is damaged, so it may lack spans"] if damaged else []
+        yield transcript
+
+
 def _one_episode(path: Path, items: Iterable[Item], read: Callable[[Iterable[Any]], Transcript]) -> Found:
     """A gap in the middle would shift every later step, so only damage at the very end is borne."""
     torn: list[Skipped] = []
-    where = [str(path)]
+    where, entries = [str(path)], []
 
     def values() -> Iterator[Any]:
         for item in items:
@@ -135,6 +149,7 @@ def _one_episode(path: Path, items: Iterable[Item], read: Callable[[Iterable[Any
             if item.damage:
                 torn.append(Skipped(path, f"{item.where} {item.damage}"))
             else:
+                entries.append(digest(item.value))
                 yield item.value
         where[0] = str(path)
 
@@ -143,6 +158,7 @@ def _one_episode(path: Path, items: Iterable[Item], read: Callable[[Iterable[Any
     except BadInput as error:
         raise BadInput(str(error) if str(path) in str(error) else f"{where[0]} {error}") from error
     yield from torn
+    transcript.entry = digest(entries)
     transcript.interruption = TORN if torn else transcript.interruption
     yield transcript
 
@@ -160,13 +176,13 @@ def _episodes(path: Path, items: Iterable[Item]) -> Found:
     yield from unknown if known else [Skipped(path, f"{path} {_UNKNOWN}")]
 
 
-def _records(path: Path, item: Item, value: Any, key: str = "", depth: int = 0) -> Found:
+def _records(path: Path, item: Item, value: Any, key: str = "", depth: int = 0, info: Any = None) -> Found:
     """The episodes in a value: itself, or those in a list, or in a table by task id."""
     try:
         if inspect_log.matches(value):
             yield from inspect_log.read(value, path)
             return
-        transcript = bfcl.read(value, path) or atif.read(value, path)
+        transcript = bfcl.read(value, path) or atif.read(value, path) or tau2.read(value, info)
         transcript = transcript or next(filter(None, (read(value) for read in _RECORD_READERS)), None)
         if not transcript and isinstance(value, dict) and any(not value.get(key, True) for key in ("traj", "history")):
             raise BadInput("holds no step")
@@ -174,15 +190,16 @@ def _records(path: Path, item: Item, value: Any, key: str = "", depth: int = 0) 
         yield Skipped(path, f"{item.where} {error}")
         return
     if transcript:
-        transcript.source = item.where
+        transcript.source, transcript.entry = item.where, digest([transcript.entry, value])
         transcript.find_task_in(key)
         yield transcript
     elif depth < 3 and isinstance(value, list | dict):
         inner = first(value, list | dict, *_COLLECTIONS) or value
+        info = first(value, dict, "info") or info
         known, missed = False, 0
         for name, part in inner.items() if isinstance(inner, dict) else zip(itertools.repeat(key), inner):
             entry = isinstance(inner, list) or task_id_in(name)
-            found = list(_records(path, item, part, name, depth + 1)) if entry else []
+            found = list(_records(path, item, part, name, depth + 1, info)) if entry else []
             known = known or bool(found)
             missed += not found and bool(isinstance(inner, list) or chat.messages_in(part))
             yield from found

@@ -1,62 +1,31 @@
 """Builds a transcript from what was said, in order. Each format of an agent that calls tools is read into this."""
 
-import json
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from replay.actions.tool_calls import as_tool_call, read_arguments
+from replay.actions.tool_calls import read_arguments
 from replay.endpoints.dialects import content_text
 from replay.errors import BadInput
-from replay.importers.instruction import stated_task
+from replay.importers.accounting import unread
+from replay.importers.parts import as_list, as_text, decoded, kind_of, parts_of, read_call
 from replay.importers.transcript import Transcript, Turn, count, first
 from replay.limits import MAX_RECORD_BYTES, MAX_STEPS
 from replay.records import Call, Message
+from replay.settings.loader import Table
 
-_TEXTS = ("text", "refusal")
-_THOUGHTS = ("thinking", "reasoning", "redacted_thinking")
 _BESIDE_TEXT = (
     *("cache_control", "cache_prompt", "cache_breakpoint", "annotations", "citations", "logprobs", "refusal"),
     *("internal", "source", "meta", "_meta", "id", "index", "enable_truncation"),
 )
-_MOST_DOUBTS = 20
-_NO_RESULT = "the log lacks the result of a call that the agent went on from"
-_NO_CALL = "a result answers no call, and is kept as a message of the user's"
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
+_THOUGHT_KEYS = ("content", "thinking", "reasoning", "text", "subject", "description")
+_ENCRYPTED = ("redacted", "encrypted_content", "data", "redactedContent")
+_SCHEMAS = ("parameters", "input_schema", "inputSchema.json", "inputSchema", "parameters_json_schema")
+NO_CALL = "a result answers no call, and is kept as a message of the user's"
 TAKEN_BACK = "the user took back some turns, which are kept among its steps"
 COMPACTED = "its harness shortened the history, and a branch is sent all of it"
-
-
-def kind_of(part: Any) -> str:
-    return first(part, str, "type") or ""
-
-
-def as_text(value: Any) -> str:
-    """Text as it is, and any other value as JSON."""
-    return content_text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-
-
-def unread(what: str) -> str:
-    return f"its {what[:40].replace(';', ',')} content cannot be read"
-
-
-def part_text(part: Any) -> str | None:
-    """None for a part that is not text, such as an image."""
-    if not isinstance(part, dict):
-        return "" if part is None else as_text(part)
-    texts = [part[key] for key in _TEXTS if isinstance(part.get(key), str)]
-    return content_text(texts) if texts else None if kind_of(part) else as_text(part)
-
-
-def read_call(call: Any) -> Call:
-    """OpenAI nests the name and arguments under `function`. Inspect has only the name there."""
-    own = first(call, dict, "function") or call
-    signature = first(call, dict, "extra_content")
-    return Call(
-        id=as_text(first(call, str | int, "call_id", "tool_call_id", "id") or ""),
-        name=first(own, str, "name", "function_name", "function") or "",
-        arguments=read_arguments(first(own, object, "arguments", "input", "args", "action")),
-        echo={"extra_content": signature} if signature and isinstance(read_arguments(signature), dict) else {},
-    )
+EARLIER_CALLS = "its prompt holds calls, which a replay does not run"
 
 
 class Dialogue:
@@ -64,24 +33,28 @@ class Dialogue:
 
     def __init__(self, kind: str) -> None:
         self.transcript = Transcript(kind, [])
-        self._open: dict[str, deque[tuple[Turn, int]]] = {}
-        """By id, the calls that have no result yet. An id that a later reply repeats is that reply's."""
+        self._open: dict[tuple[str | None, str | None], deque[tuple[Turn, int]]] = {}
+        """The calls by id and name, where None is any. An id or a name that a later reply repeats is that reply's."""
         self._chars = 0
+        self.running: Turn | None = None
+        """The last reply, until the agent is told something."""
 
     @property
     def last(self) -> Turn | None:
         return self.transcript.turns[-1] if self.transcript.turns else None
 
     def doubt(self, why: str) -> None:
-        if why not in self.transcript.doubts and len(self.transcript.doubts) < _MOST_DOUBTS:
-            self.transcript.doubts.append(why)
+        self.transcript.doubt(why)
 
     def text(self, content: Any) -> str:
         """Of text, a part or a list of parts. A part that is not text leaves its name in its place."""
-        parts = content if isinstance(content, list) else [content]
         texts = []
-        for part in parts:
-            if (text := part_text(part)) is None:
+        for part in parts_of(content):
+            if not isinstance(part, dict):
+                text = "" if part is None else as_text(part)
+            elif said := [part[key] for key in ("text", "refusal") if isinstance(part.get(key), str)]:
+                text = content_text(said)
+            else:
                 self.doubt(unread(kind_of(part)))
                 text = f"[{kind_of(part)[:40]}: not imported]"
             self._chars += len(text)
@@ -92,8 +65,8 @@ class Dialogue:
 
     def hear(self, content: Any, *, system: bool = False) -> None:
         """What the agent was told. Results may be among its parts, as in Anthropic's messages."""
-        parts = content if isinstance(content, list) else [content]
-        if text := self.text([part for part in parts if not self._took_result(part)]):
+        if text := self.text([part for part in parts_of(content) if not self._took_result(part)]):
+            self.running = None
             message = Message(role="system" if system else "user", content=text)
             (self.last.followup if self.last else self.transcript.prompt).append(message)
 
@@ -102,14 +75,17 @@ class Dialogue:
             raise BadInput(f"has over {10 * MAX_STEPS} steps, and the limit is {MAX_STEPS}")
         self.transcript.turns.append(turn := Turn("", calls=[]))
         self.transcript.interruption, self.transcript.faulted = None, False
+        self.running = turn
         return turn
 
     def say(self, turn: Turn, content: Any) -> None:
         """Add to a reply. Thoughts, calls, and the results of tools that the provider ran may be among the parts."""
-        for part in content if isinstance(content, list) else [content]:
-            if kind_of(part) in _THOUGHTS:
+        for part in parts_of(content):
+            if kind_of(part) == "thinking":
                 self.think(turn, part)
-            elif kind_of(part).endswith("tool_use") or kind_of(part) == "tool_call":
+                if part.keys() == {"type", "thinking", "signature"} and isinstance(read_arguments(part), dict):
+                    turn.echo = {"thinking_blocks": [*(first(turn.echo, list, "thinking_blocks") or ()), part]}
+            elif kind_of(part) == "tool_use":
                 self.call(turn, call := read_call(part))
                 if "result" in part:
                     self.result(call.id, part.get("error") or part["result"], failed=bool(part.get("error")))
@@ -118,68 +94,73 @@ class Dialogue:
 
     def think(self, turn: Turn, thought: Any) -> None:
         """From text, or from a part or an item that holds text or a summary of it."""
-        if isinstance(thought, dict):
-            hidden = thought.get("redacted") or thought.get("encrypted_content") or thought.get("data")
-            keys = ("summary",) if thought.get("redacted") else ("summary", "content", "thinking", "reasoning", "text")
-            texts = [self.text(thought.get(key)) for key in keys]
-            if hidden:
-                self.doubt(unread("encrypted reasoning"))
-        else:
-            texts = [self.text(thought)]
-        for text in texts:
+        keys = ("summary",) if first(thought, bool, "redacted") else ("summary", *_THOUGHT_KEYS)
+        if isinstance(thought, dict) and any(map(thought.get, _ENCRYPTED)):
+            self.doubt(unread("encrypted reasoning"))
+        for text in map(self.text, map(thought.get, keys) if isinstance(thought, dict) else [thought]):
             if text.strip() and text not in turn.thoughts[-8:]:
                 turn.thoughts.append(text)
 
     def think_aside(self, turn: Turn, message: Any) -> None:
         """Providers put reasoning beside the content under several names, and often under two at once."""
-        thought = first(message, str, "reasoning_content", "reasoning", "thinking")
-        for part in first(message, list, "thinking_blocks", "reasoning_details") or ():
+        thought = first(message, str, *_REASONING, "thinking", "additional_kwargs.reasoning_content")
+        for part in first(message, list, "thinking_blocks", "reasoning_details", "thoughts") or ():
             if not thought or not first(part, str, "thinking", "text", "summary"):
                 self.think(turn, part)
         self.think(turn, thought or first(message, dict, "reasoning", "responses_reasoning_item"))
+        turn.echo = reasoning_in(message) or turn.echo
 
     def call(self, turn: Turn, call: Call) -> None:
         assert turn.calls is not None
-        waiting = self._open.get(call.id)
-        if not waiting or waiting[0][0] is not turn:
-            waiting = self._open[call.id] = deque()
-        waiting.append((turn, len(turn.calls)))
+        for key in ((call.id, call.name), (call.id, None), (None, call.name), (None, None)):
+            waiting = self._open.get(key)
+            if not waiting or waiting[0][0] is not turn:
+                waiting = self._open[key] = deque()
+            waiting.append((turn, len(turn.calls)))
         turn.calls.append(call)
 
-    def awaits(self, call_id: str) -> bool:
-        return bool(self._open.get(call_id))
+    def awaits(self, call_id: str | None = None, name: str | None = None) -> tuple[Turn, int] | None:
+        """The first call with that id and no result. Among several, or with no id, the name of the tool decides."""
+        waiting = self._open.get((call_id, name), self._open.get((call_id, None)))
+        while waiting and (waiting[0][0].calls or [])[waiting[0][1]].result is not None:
+            waiting.popleft()
+        return waiting[0] if waiting else None
 
-    def result(self, call_id: Any, content: Any, *, failed: bool = False) -> None:
-        """With no id, it answers the last reply's first call that has no result."""
-        key = "" if call_id is None else as_text(call_id)
-        if not self.awaits(key) and (not key or self.awaits("")):
-            calls = self.last.calls or () if self.last else ()
-            key = "" if key else next((call.id for call in calls if call.result is None), "")
-        is_parts = isinstance(content, list) and content and all(map(_is_part, content))
-        text = self.text(content if is_parts or content is None or _is_part(content) else as_text(content))
-        if not self.awaits(key):
-            self.doubt(_NO_CALL)
+    def result(self, call_id: Any, content: Any, *, failed: bool = False, name: str | None = None) -> None:
+        key, given = None if call_id in (None, "") else as_text(call_id), as_list(content)
+        # Bedrock marks a result that is not text.
+        parts = [{"text": as_text(p["json"])} if isinstance(p, dict) and [*p] == ["json"] else p for p in given]
+        text = self.text(parts if content is None or (parts and all(map(_is_part, parts))) else as_text(content))
+        awaited = self.awaits(key, name) or self.awaits("", name)
+        # Some instruments give a call one id, and its result another.
+        if not awaited and (key, None) not in self._open and self.last and len(self.last.calls or ()) == 1:
+            awaited = self.awaits()
+        if not awaited:
+            self.doubt(NO_CALL)
             self.hear(text)
             return
-        turn, position = self._open[key].popleft()
+        (turn, position), self.running = awaited, None
         assert turn.calls
         turn.calls[position] = turn.calls[position].model_copy(update={"result": text, "failed": failed})
+        if turn is not self.last:
+            self.doubt("a result came after a later reply, and a branch is sent it before")
 
     def _took_result(self, part: Any) -> bool:
-        if kind_of(part).endswith("tool_result"):
-            self.result(part.get("tool_use_id"), part.get("content"), failed=part.get("is_error") is True)
-        return kind_of(part).endswith("tool_result")
+        if kind_of(part) == "tool_result":
+            self.result(part["id"], part["content"], failed=part["is_error"], name=part["name"])
+        return kind_of(part) == "tool_result"
 
     def count_tokens(self, turn: Turn, usage: Any) -> None:
         cached = sum(count(usage, f"cache_{use}_input_tokens") for use in ("read", "creation"))
-        turn.tokens = count(usage, "completion_tokens", "output_tokens") or turn.tokens
-        turn.prompt_tokens = count(usage, "prompt_tokens") or count(usage, "input_tokens") + cached
+        turn.tokens = count(usage, "completion_tokens", "output_tokens", "output") or turn.tokens
+        turn.prompt_tokens = count(usage, "prompt_tokens") or count(usage, "input_tokens", "input") + cached
 
     def offer(self, tools: Iterable[Any] | None) -> None:
-        """Schemas in the shape of OpenAI's two APIs, Anthropic's or Inspect's."""
-        for tool in tools or ():
-            own = first(tool, dict, "function") or tool
-            name, schema = first(own, str, "name"), first(own, dict, "parameters", "input_schema", "inputSchema")
+        """Schemas in any API's shape. Gemini's entries each hold a list of them."""
+        groups = (first(tool, list, "functionDeclarations", "function_declarations") or [tool] for tool in tools or ())
+        for tool in (decoded(first(tool, object, "tool.json_schema") or tool) for group in groups for tool in group):
+            own = first(tool, dict, "function", "toolSpec") or tool
+            name, schema = first(own, str, "name"), decoded(first(own, dict | str, *_SCHEMAS, "parametersJsonSchema"))
             described = {"name": name, "description": first(own, str, "description"), "parameters": schema}
             described["strict"] = first(own, bool, "strict")
             function = read_arguments({key: value for key, value in described.items() if value is not None})
@@ -191,31 +172,14 @@ class Dialogue:
     def end_examples(self) -> None:
         """All that was said so far belongs to the prompt."""
         for turn in self.transcript.turns:
-            calls = turn.calls or []
-            self.transcript.prompt += [
-                Message(role="assistant", content=turn.whole_reply, tool_calls=[*map(as_tool_call, calls)]),
-                *(Message(role="tool", tool_call_id=call.id, content=call.result or "") for call in calls),
-                *turn.followup,
-            ]
-        self.transcript.turns, self._open = [], {}
+            self.transcript.prompt += turn.messages()
+        self.transcript.turns, self._open, self.running = [], {}, None
 
-    def finish(self) -> Transcript:
-        transcript = self.transcript
-        if any(call.result is None for turn in transcript.turns[:-1] for call in turn.calls or ()):
-            self.doubt(_NO_RESULT)
-        later = (turn.followup for turn in transcript.turns)
-        transcript.instruction = next(filter(None, map(stated_task, (transcript.prompt, *later))), "")
-        return transcript
 
-    def finish_as_text(self) -> Transcript:
-        """For an agent that writes its commands into its replies, and reads their outputs as the user's messages."""
-        transcript = self.finish()
-        for turn in transcript.turns:
-            if turn.followup:
-                turn.added = [Message(role="assistant", content=turn.reply), *turn.followup]
-                turn.output = "\n\n".join(message.content for message in turn.followup)
-            turn.calls, turn.followup = None, []
-        return transcript
+def reasoning_in(message: Any) -> Table:
+    """The fields that a provider may want back, as they are."""
+    fields = {key: value for key in _REASONING if (value := first(message, str | list, key))}
+    return fields if fields and isinstance(read_arguments(fields), dict) else {}
 
 
 def _is_part(value: Any) -> bool:
@@ -223,5 +187,7 @@ def _is_part(value: Any) -> bool:
     kind = kind_of(value).removeprefix("input_").removeprefix("output_")
     if kind == "text":
         return isinstance(value.get("text"), str) and value.keys() <= {"type", "text", *_BESIDE_TEXT}
+    if not kind:
+        return isinstance(value, dict) and len(value) == 1 and bool(first(value, str | dict, "text", "image.source"))
     media = ("image", "image_url", "audio", "video", "document", "file", "computer_screenshot")
     return kind in media and bool(value.keys() & {*media, "source", "data", "file_id", "file_data", "image_urls"})

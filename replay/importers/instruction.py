@@ -17,11 +17,14 @@ _ISSUES = (
     ("\nISSUE:\n", "\n\nINSTRUCTIONS:"),
     ("Please solve this issue: ", "\n\nYou can execute"),
 )
+_NEW_TASK = "New task:\n"
 _LEAD = re.compile(r"\A\s*Consider the following PR description:")
 
 
 def stated_task(messages: Sequence[Message]) -> str:
     """What the user says after any worked example. Of a prompt that marks an issue's text, that text."""
+    # smolagents marks its task, which a plan may follow.
+    messages = [m for m in messages if m.content.startswith(_NEW_TASK)][-1:] or messages
     ending = [*itertools.takewhile(lambda message: message.role != "assistant", reversed(messages))]
     texts = [text for m in reversed(ending) if m.role == "user" and (text := _without_context(m.content))]
     return next(filter(None, map(marked_issue, reversed(texts))), "\n\n".join(texts))
@@ -44,4 +47,4 @@ def _without_context(text: str) -> str:
         text = text.strip()
         tag = next((tag for tag in _CONTEXT_TAGS if text.startswith(f"<{tag}>") and f"</{tag}>" in text), None)
         text = text.partition(f"</{tag}>")[2] if tag else text
-    return "" if text.startswith(_CONTEXT_STARTS) else text.strip()
+    return "" if text.startswith(_CONTEXT_STARTS) else text.removeprefix(_NEW_TASK).strip()

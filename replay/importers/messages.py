@@ -1,30 +1,23 @@
-"""Chat messages under the names that people give their parts, and where in them the real task begins."""
+"""The chat of an agent that writes code, and where in it the real task begins."""
 
 import itertools
-import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from replay.actions.code import extract_code
+from replay.actions.tool_calls import show_call
 from replay.endpoints.dialects import content_text, reply_text
 from replay.errors import BadInput
-from replay.importers.dialogue import kind_of, unread
+from replay.importers.dialogue import Dialogue, reasoning_in
 from replay.importers.harness.output_wrapper import is_unclosed, unwrap
 from replay.importers.instruction import marked_issue
-from replay.importers.transcript import Transcript, Turn, fenced, first
+from replay.importers.parts import kind_of, parts_of, read_call
+from replay.importers.shapes import RESULT_ROLES, ROLES, calls_of, content_of, role_of, unknown_roles
+from replay.importers.transcript import Transcript, Turn, fenced
 from replay.records import Message
 
-ROLES: dict[str, Literal["system", "user", "assistant"]] = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human", "environment", "observation", "tool", "function", "ipython"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "ai", "model", "agent"), "assistant"),
-}
-RESULT_ROLES = ("tool", "function", "ipython")
-_ROLE_KEYS = ("role", "from", "speaker", "type")
-_CONTENT_KEYS = ("content", "value", "text", "data.content", "parts", "message.content", "message", "system_prompt")
-_THOUGHT_KEYS = ("thinking", "thinking_blocks", "reasoning_details")
 _ACTUAL_TASK = re.compile(r"solve the (actual|real) task", re.IGNORECASE)
 _TASK = re.compile(r"^[#* \t]*Task\**:\**[ \t]*\n?(.+(?:\n.+)*)", re.MULTILINE)
 _FENCED = re.compile(r"```.*?```", re.DOTALL)
@@ -33,48 +26,18 @@ _RESTATED = "a later message may set the real task, so its first steps may be a 
 CALLS_TOOLS = "the agent acts through tool calls, and in AppWorld a branch can only continue one that writes code"
 
 
-def role_of(message: Any) -> str:
-    return (first(message, str, *_ROLE_KEYS) or "").strip().lower() if isinstance(message, dict) else ""
-
-
-def is_message(message: Any) -> bool:
-    return role_of(message) in ROLES
-
-
-def content_of(message: Any) -> Any:
-    return first(message, object, *_CONTENT_KEYS)
-
-
-def unread_in(messages: Iterable[Any]) -> list[str]:
-    """The doubts about parts that `read_message` gets no text from, such as images."""
-    contents = map(content_of, messages)
-    parts = (part for own in contents for part in (own if isinstance(own, list) else [own]))
-    empty = (part for part in parts if part not in (None, "", {}) and not content_text(part))
-    kinds = (kind_of(part) or "unnamed" for part in empty if not (isinstance(part, dict) and "text" in part))
-    return [*dict.fromkeys(map(unread, kinds))][:10]
-
-
-def _beside(reply: dict[str, Any]) -> list[str]:
-    """The fields of a reply that hold words which `read_reply` does not return."""
-    thoughts = () if "<think>" in read_reply(reply) else _THOUGHT_KEYS
-    return [key for key in ("refusal", "audio", *thoughts) if first(reply, str | list | dict, key)]
-
-
-def calls_tools(message: dict[str, Any]) -> bool:
-    parts = first(message, list, "content") or []
-    return bool(message.get("tool_calls") or message.get("function_call")) or "tool_use" in map(role_of, parts)
-
-
 def read_message(message: Any) -> Message:
-    if not is_message(message):
-        raise BadInput(f"has a message whose role is {role_of(message)[:40]!r}, not system, user, assistant or tool")
-    return Message(role=ROLES[role_of(message)], content=_content(message) + _calls(message))
+    if not role_of(message):
+        raise BadInput("has a message with no role")
+    role = ROLES.get(role_of(message), "user")
+    return Message(role=role, content=_content(message) + _calls(message), echo=reasoning_in(message))
 
 
-def system_apart(record: dict[str, Any], messages: Sequence[Any]) -> list[dict[str, str]]:
-    """Anthropic's API, and the logs of it, keep the system prompt beside the messages."""
-    system = content_text(first(record, str | list | dict, "system", "system_prompt", "request.system"))
-    return [{"role": "system", "content": system}] if system and ROLES.get(role_of(messages[0])) != "system" else []
+def unread_in(messages: Sequence[Any]) -> list[str]:
+    """The doubts about roles that are not known, and about parts that hold no text, such as images."""
+    reader = Dialogue("")
+    reader.text([part for message in messages for part in parts_of(content_of(message)) if kind_of(part) != "thinking"])
+    return [*reader.transcript.doubts, *unknown_roles(messages)]
 
 
 def read_reply(message: dict[str, Any]) -> str:
@@ -82,18 +45,12 @@ def read_reply(message: dict[str, Any]) -> str:
 
 
 def _content(message: dict[str, Any]) -> str:
-    return content_text(first(message, str | list | dict, *_CONTENT_KEYS))
+    return content_text(parts_of(content_of(message)))
 
 
 def _calls(message: dict[str, Any]) -> str:
     """As text, so that a curator can still read them."""
-    calls = [first(call, dict, "function") or {} for call in first(message, list, "tool_calls") or []]
-    return "".join(f"\n{fenced(content_text(_call(call)))}" for call in calls)
-
-
-def _call(function: dict[str, Any]) -> str:
-    arguments = function.get("arguments")
-    return f"{function.get('name')}({arguments if isinstance(arguments, str) else json.dumps(arguments)})"
+    return "".join(f"\n{fenced(show_call(read_call(call)))}" for call in calls_of(message))
 
 
 def read_conversation(
@@ -110,10 +67,8 @@ def read_conversation(
     ]
     prompt = messages[: starts[0]] if starts else messages
     transcript = Transcript(kind, turns, prompt, instruction=instruction or find_instruction(prompt), doubts=doubts)
-    transcript.doubts += [
-        *unread_in(raw),
-        *dict.fromkeys(unread(key) for start in starts for key in _beside(raw[start])),
-    ]
+    transcript.doubts += unread_in(raw)
+    transcript.logged = list(raw)
     if any(role_of(message) in RESULT_ROLES for message in raw):
         transcript.doubts.append("its outputs had a tool's role, and are sent as the user's")
     return transcript

@@ -3,15 +3,7 @@
 import re
 from typing import Any
 
-from replay.importers.transcript import (
-    Transcript,
-    count,
-    dropped_fields,
-    first,
-    read_sampling,
-    read_turn_tokens,
-    read_verdict,
-)
+from replay.importers.transcript import Transcript, dropped_fields, first, read_sampling, read_turn_tokens, read_verdict
 from replay.worlds.splits import sounds_like_a_split
 
 _TASK_IDS = ("task_id", "taskId", "task.task_id", "task.id", "metadata.task_id", "extra_info.task_id", "info.task_id")
@@ -36,11 +28,10 @@ def describe(transcript: Transcript, record: dict[str, Any], request: dict[str, 
     transcript.task_id = first(record, str, *_TASK_IDS) or id_in(record, *_TASK_IDS)
     transcript.find_task_in(*(id_in(record, key) or "" for key in _LOOSE_IDS))
     if any(turn.calls is not None for turn in transcript.turns):
-        transcript.task_id = transcript.task_id or id_in(record, "instance_id", "metadata.instance_id")
-        transcript.attempt = count(record, "trial", "_ng_rollout_index")
+        transcript.task_id = transcript.task_id or id_in(record, "instance_id", "metadata.instance_id", "question_ID")
     transcript.model = first(request, str, "model", "model_name", "actor", "metadata.model") or transcript.model
     # Beside an episode, such names as `reasoning` are not fields of a request.
-    own = {key: value for key, value in request.items() if key not in ("reasoning", "thinking")}
+    own = {key: value for key, value in request.items() if key not in ("reasoning", "thinking") or not record}
     transcript.sampling, transcript.turn_tokens = read_sampling(own), read_turn_tokens(request)
     transcript.dropped_fields = dropped_fields(own)
     transcript.verdict = read_verdict(record)

@@ -197,7 +197,7 @@ def _fill(check: Check, trajectory: Trajectory, rerun: _Rerun, task: Task) -> tu
             update={"instruction": task.instruction, "steps": steps, "verdict": origin.verdict}
         )
     steps = [
-        _completed(step, now, drifts=index in check.drift)
+        _completed(step, now, drifts=index in check.drift, has_prompt=origin.has_prompt)
         for index, (step, now) in enumerate(zip(rerun.steps, rerun.outcomes, strict=True))
     ]
     if origin.interruption and not origin.verdict and not rerun.judgement.verdict.passed and not rerun.ended:
@@ -216,7 +216,7 @@ def _fill(check: Check, trajectory: Trajectory, rerun: _Rerun, task: Task) -> tu
     )
 
 
-def _completed(step: Step, outcome: Outcome, *, drifts: bool) -> Step:
+def _completed(step: Step, outcome: Outcome, *, drifts: bool, has_prompt: bool) -> Step:
     """The results and the user's words that a log has are what its agent saw, so they stay."""
     now = with_outcome(step, outcome)
     if step.calls is None:
@@ -225,4 +225,5 @@ def _completed(step: Step, outcome: Outcome, *, drifts: bool) -> Step:
         Result(new.result or "" if old.result is None else old.result, new.failed)
         for old, new in zip(step.calls, now.calls or (), strict=True)
     ]
-    return with_outcome(step, replace(outcome, results=results, followup=step.followup))
+    followup = step.followup or (() if has_prompt else outcome.followup)
+    return with_outcome(step, replace(outcome, results=results, followup=followup))

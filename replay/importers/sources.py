@@ -8,10 +8,10 @@ from pathlib import Path
 from replay.errors import BadInput
 from replay.importers.detect import Found, read_events, read_file
 from replay.importers.experiment_folder import CONVERSATIONS, EXECUTIONS, LOGS, Experiments
-from replay.importers.formats.atif import TRIAL_LOGS, TRIAL_RESULT
+from replay.importers.formats.atif import TRIAL_RESULT, logs_of_trial
 from replay.importers.transcript import Skipped, Transcript, valid_task_id
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".md", ".txt", ".log", ".traj", ".eval")
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".md", ".txt", ".log", ".traj", ".eval", ".zst", ".gz")
 _EVENT = re.compile(r"(?:event-)?(\d{1,9})(?:-[\w-]+)?\.json")
 _TASK_PARTS = {"dbs", "checkpoints", "evaluation", "version", "misc"}
 _OTHER_LOGS = {"api_calls.jsonl", "logger.log"}
@@ -64,9 +64,8 @@ class _Walk:
         if folder.absolute().name == "events" and events and len(events) == len(entries):
             yield from read_events(folder, [file for _, file in events])
             return
-        # The rest of a trial of Harbor's is its verifier's files, and the same episode in the agent's own format.
-        if TRIAL_RESULT in names and (own_logs := sorted((folder / TRIAL_LOGS).glob("trajectory*.json"))):
-            yield from self.read([file for file in own_logs if ".summarization" not in file.name])
+        if TRIAL_RESULT in names and (own_logs := logs_of_trial(folder)):
+            yield from self.read(own_logs)
             return
         own: set[str] = set()
         if names & set(LOGS):

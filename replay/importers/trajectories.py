@@ -13,6 +13,7 @@ from replay.actions.tool_calls import tool_step, with_ids
 from replay.endpoints.addresses import check_url
 from replay.errors import BadInput
 from replay.files import digest
+from replay.importers.accounting import unplaced
 from replay.importers.batch import UNKNOWN, Imported, open_batch
 from replay.importers.harness.output_wrapper import unwrap
 from replay.importers.sources import read_sources
@@ -65,7 +66,7 @@ def import_paths(
             batch = batch or stack.enter_context(open_batch(folder, result))
             name = found.model or found.assumed_model or model
             agent = Agent(model=name, sampling=storable(found.sampling), code_rule=found.code_rule, chosen=chosen)
-            batch.store(known.fit(trajectory) if known else trajectory, agent, found.guessed_task_id)
+            batch.store(known.fit(trajectory) if known else trajectory, agent, found)
             result.worlds.update(filter(None, [found.world]))
             result.dropped_fields.update(found.dropped_fields)
     return result
@@ -94,7 +95,6 @@ def to_trajectory(transcript: Transcript) -> Trajectory:
     said = [[message.content for message in transcript.prompt], [step.reply for step in steps]]
     if any(step.calls is not None for step in steps):
         said += [[step.code for step in steps], [message.content for step in steps for message in step.followup]]
-    said = [*(transcript.said or said), *([[str(transcript.attempt)]] if transcript.attempt else [])]
     if transcript.faulted and transcript.verdict and not transcript.verdict.passed:
         transcript.verdict = None
     trajectory = Trajectory(
@@ -121,6 +121,7 @@ def to_trajectory(transcript: Transcript) -> Trajectory:
             missing_outputs=[step_id for step_id, turn in enumerate(turns) if _lacks_output(turn)],
             turn_tokens=transcript.turn_tokens,
             interruption=transcript.interruption,
+            entry=digest([transcript.entry or said, transcript.model, transcript.sampling])[:32],
         ),
     )
     if len(trajectory.model_dump_json().encode()) > MAX_RECORD_BYTES // 2:
@@ -146,11 +147,12 @@ def _tool_steps(turns: Sequence[Turn], *, verbatim: bool) -> list[Step]:
     for number, turn in enumerate(turns):
         calls = with_ids(turn.calls or (), number, taken)
         taken.update(call.id for call in calls)
-        fields = {key: getattr(turn, key) for key in ("followup", "echo", "saw", "tokens", "prompt_tokens")}
-        step = tool_step(turn.whole_reply, calls, **fields)
-        if verbatim and turn.reply.strip() and strip_thinking(step.reply) != turn.reply and not _lacks_output(turn):
+        fields = {key: getattr(turn, key) for key in ("followup", "written", "saw", "tokens", "prompt_tokens")}
+        step = tool_step(turn.whole_reply, calls, echo=turn.sent_back, added=turn.added, **fields)
+        altered = turn.reply.strip() and strip_thinking(step.reply) != turn.reply
+        if verbatim and altered and not turn.added and not _lacks_output(turn):
             # Its harness sent the reply back as it was, with any thinking in it.
-            step = step.model_copy(update={"added": exchange(tool_step(turn.reply, calls, **fields), _VERBATIM)})
+            step = step.model_copy(update={"added": exchange(step.model_copy(update={"reply": turn.reply}), _VERBATIM)})
         steps.append(step)
     return steps
 
@@ -174,9 +176,11 @@ def _guess_rule(turns: Sequence[Turn]) -> CodeRule:
 
 
 def _fidelity(transcript: Transcript, steps: Sequence[Step]) -> tuple[Fidelity, str | None]:
+    sent = [message for step in steps for message in exchange(step, _VERBATIM)]
+    # The last step is in no request.
+    doubts = unplaced(transcript.logged, [*transcript.prompt, *sent, *steps[-1:]], transcript.doubts)
     if obstacle := transcript.obstacle or (None if transcript.task_id else _NO_TASK):
-        return "not replayable", "; ".join([obstacle, *(d for d in transcript.doubts if transcript.turns)])
-    doubts = list(transcript.doubts)
+        return "not replayable", "; ".join([obstacle, *(doubts if transcript.turns else ())])
     if any(len(turn.output or "") > MAX_OUTPUT_CHARS and not turn.added for turn in transcript.turns):
         doubts.append(f"an output was cut to {MAX_OUTPUT_CHARS:,} characters")
     if not transcript.prompt:

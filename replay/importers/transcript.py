@@ -8,13 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from replay.actions.tool_calls import as_tool_call
 from replay.endpoints.dialects import content_text
+from replay.importers.instruction import stated_task
 from replay.records import Call, Message, Tool, Verdict
 from replay.settings.loader import Table
 
-_TASK_ID = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
+_LEAVES_FOLDER = re.compile(r"^[/\\]|(^|[/\\])\.\.?($|[/\\])")
 _OFFICIAL_ID = re.compile(r"(?<![0-9a-zA-Z])[0-9a-f]{7}_\d+(?![0-9a-zA-Z])")
 _ANY_ID = re.compile(r"[A-Za-z0-9-]{1,80}_\d{1,9}")
+MOST_DOUBTS = 20
 FAILED_CALL = "its last call to the model failed"
 TORN = "its log was cut off while it was written"
 _TRUTHS = {"true": 1, "false": 0}
@@ -30,9 +33,6 @@ _SERVER_EXTRAS = (
     *("enable_thinking", "thinking_budget", "include_reasoning", "separate_reasoning"),
 )
 _COPIED = {*_SETTINGS, *_EXTRAS, *_SERVER_EXTRAS}
-_SECRET = re.compile(
-    r"key|secret|auth|passw|credential|header|cookie|bearer|jwt|(?:^|[_-])token$|[a-z]Token$", re.IGNORECASE
-)
 
 
 @dataclass
@@ -50,7 +50,9 @@ class Turn:
     """Of an agent that calls tools, each with its result. Empty for a reply with no call."""
     followup: list[Message] = field(default_factory=list)
     """What the user said next, to an agent that calls tools."""
-    echo: Table = field(default_factory=dict)
+    echo: Table | None = None
+    """Its reasoning, in the fields that the log has it in."""
+    written: str | None = None
     thoughts: list[str] = field(default_factory=list)
     """Reasoning that the log keeps apart from the reply."""
     failed: bool | None = None
@@ -60,6 +62,22 @@ class Turn:
     def whole_reply(self) -> str:
         thinking = "\n\n".join(self.thoughts)
         return f"<think>{thinking}</think>\n\n{self.reply}" if thinking else self.reply
+
+    @property
+    def sent_back(self) -> Table:
+        if self.echo is None and self.thoughts:
+            return {"reasoning_content": "\n\n".join(self.thoughts)}
+        return self.echo or {}
+
+    def said(self) -> tuple[str, list[str]]:
+        return self.reply, [call.name for call in self.calls or ()]
+
+    def messages(self) -> list[Message]:
+        """Of an agent that calls tools: the reply, and all that it was told next."""
+        calls = self.calls or []
+        fields = {"tool_calls": [*map(as_tool_call, calls)], "echo": self.sent_back, "written": self.written}
+        results = (Message(role="tool", tool_call_id=call.id, content=call.result or "") for call in calls)
+        return [Message(role="assistant", content=self.reply, **fields), *results, *self.followup]
 
 
 @dataclass
@@ -97,15 +115,27 @@ class Transcript:
     """What else its file held."""
     faulted: bool = False
     """Whether the harness says that a fault stopped it. A failing verdict is then not the agent's."""
-    attempt: int = 0
-    """Which of a harness's tries at the task it was. Two tries that went alike are still two episodes."""
     names: list[str] = field(default_factory=list)
     """Of the record, its file and its folder. One may be the id of a task."""
-    said: list[list[str]] | None = None
-    """The text that its id is a digest of, if that is not its steps' own."""
+    logged: list[Any] = field(default_factory=list)
+    """The entries of the conversation as the log has them. Each must be accounted for."""
+    entry: str = ""
+    """A digest of all that the log holds of this episode."""
 
-    def words(self) -> list[list[str]]:
-        return [[message.content for message in self.prompt], [turn.reply for turn in self.turns]]
+    def doubt(self, *reasons: str) -> None:
+        self.doubts = [*dict.fromkeys([*self.doubts, *reasons])][:MOST_DOUBTS]
+
+    def finish(self, *, as_text: bool = False) -> "Transcript":
+        """`as_text` is for an agent that writes commands into its replies, and reads their outputs as the user's."""
+        if any(call.result is None for turn in self.turns[:-1] for call in turn.calls or ()):
+            self.doubt("the log lacks the result of a call that the agent went on from")
+        self.instruction = next(filter(None, map(stated_task, (self.prompt, *(t.followup for t in self.turns)))), "")
+        for turn in self.turns if as_text else ():
+            if turn.followup:
+                turn.added = turn.added or turn.messages()
+                turn.output = "\n\n".join(message.content for message in turn.followup)
+            turn.calls, turn.followup = None, []
+        return self
 
     def interrupt(self, why: str) -> None:
         self.interruption, self.faulted = why, True
@@ -157,8 +187,8 @@ def count(record: object, *keys: str) -> int:
 
 
 def valid_task_id(text: str | None) -> str | None:
-    """It becomes part of a path."""
-    return text if text and _TASK_ID.fullmatch(text) else None
+    """Any text will do, such as HumanEval/0, unless it leads out of a folder: AppWorld makes a path of it."""
+    return text if text and len(text) <= 1000 and text.isprintable() and not _LEAVES_FOLDER.search(text) else None
 
 
 def official_id_in(name: str) -> str | None:
@@ -176,7 +206,7 @@ def read_verdict(record: Mapping[str, Any]) -> Verdict | None:
     """Only the counts are read: a verifier's messages hold expected values."""
     result = first(record, dict, "verdict", "eval_result", "evaluation", "eval", "result", "reward_info") or {}
     for place in (result, record):
-        success = number(place, "success", "passed", "is_success", "resolved")
+        success = number(place, "success", "passed", "is_success", "resolved", "is_correct", "is_corrected")
         score, passes, tests = (
             number(place, "after_score", "score", "reward"),
             first(place, list, "passes"),
@@ -192,8 +222,8 @@ def read_verdict(record: Mapping[str, Any]) -> Verdict | None:
 def read_sampling(request: Mapping[str, Any]) -> Table:
     """As actor settings. Fields are taken by name, so that no key, header or address comes along."""
     body = first(request, dict, "extra_body") or {}
-    extra = {key: _without_secrets(value) for key, value in body.items() if key in _COPIED}
-    extra |= {key: _without_secrets(request[key]) for key in _EXTRAS if request.get(key)}
+    extra = {key: value for key, value in body.items() if key in _COPIED}
+    extra |= {key: request[key] for key in _EXTRAS if request.get(key)}
     given = {key: extra.pop(key, request.get(key)) for key in _SETTINGS}
     sampling = {key: value for key, value in given.items() if value not in (None, [], "")}
     if isinstance(sampling.get("stop"), str):
@@ -203,9 +233,8 @@ def read_sampling(request: Mapping[str, Any]) -> Table:
     # As a setting, it also reaches a model in this process. Left in the body, it would override that setting.
     if isinstance(thinking := first(extra, bool, "chat_template_kwargs.enable_thinking"), bool):
         sampling["thinking"] = thinking
-        del extra["chat_template_kwargs"]["enable_thinking"]
-        if not extra["chat_template_kwargs"]:
-            del extra["chat_template_kwargs"]
+        rest = {key: value for key, value in extra.pop("chat_template_kwargs").items() if key != "enable_thinking"}
+        extra |= {"chat_template_kwargs": rest} if rest else {}
     return sampling | ({"extra_body": extra} if extra else {})
 
 
@@ -217,9 +246,3 @@ def dropped_fields(request: Mapping[str, Any]) -> list[str]:
 
 def read_turn_tokens(request: Mapping[str, Any]) -> int | None:
     return count(request, "max_completion_tokens", "max_tokens", "max_new_tokens", "max_output_tokens") or None
-
-
-def _without_secrets(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_secrets(inner) for key, inner in value.items() if not _SECRET.search(key)}
-    return [_without_secrets(inner) for inner in value] if isinstance(value, list) else value

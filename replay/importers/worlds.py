@@ -4,9 +4,12 @@ from collections import defaultdict
 from functools import cached_property
 
 from replay.actions.tool_calls import tool_step
+from replay.branching.replayer import lacks_system_prompt
 from replay.importers.transcript import Transcript
 from replay.protocols import Task, TaskSet
 from replay.records import Trajectory
+
+_NO_SYSTEM = "the log has no system prompt, so branches get that of its task"
 
 
 class KnownTasks:
@@ -36,6 +39,9 @@ class KnownTasks:
 
 def fit_to(task: Task, trajectory: Trajectory) -> Trajectory:
     """A chat with no call looks like that of an agent that writes code. In a world with tools, it only talked."""
+    if trajectory.origin and lacks_system_prompt(trajectory, task) and trajectory.origin.fidelity == "exact":
+        marked = trajectory.origin.model_copy(update={"fidelity": "approximate", "reason": _NO_SYSTEM})
+        trajectory = trajectory.model_copy(update={"origin": marked})
     origin = trajectory.origin
     if not task.has_tools or trajectory.calls_tools or not origin or origin.kind != "chat":
         return trajectory

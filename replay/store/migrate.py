@@ -3,18 +3,24 @@
 Files are never rewritten to migrate them, so their hashes hold. tests/stored has a sample of each kind of folder.
 """
 
-from collections.abc import Mapping
+import json
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from replay.endpoints.addresses import base_of
+from replay.files import digest
 from replay.protocols import Facts
-from replay.records import FAILURE, Branch, Step
+from replay.records import FAILURE, Branch, Step, Trajectory
 from replay.store.storable import storable
 
 R = TypeVar("R", bound=BaseModel)
 _HINT_PLACE = "actor.hint_place"
+_OWN_WORDS = ("think", "python", "not", "imported")
+"""Those that an import puts around what a log says."""
 
 
 def upgraded(record: R) -> R:
@@ -62,6 +68,43 @@ def with_curator_url(system: Facts, settings: Mapping[str, object]) -> Facts:
 def tokens_of(metrics: Mapping[str, Any]) -> int:
     """A training step's line that has no `tokens` counted only those that were trained on."""
     return int(metrics["tokens" if "tokens" in metrics else "action_tokens"])
+
+
+class OlderImports:
+    """Imported trajectories that have no `origin.entry`, by which a log's episode is told from its repeats.
+
+    Such a one is the episode that said the same. It may also have been read less well, and is then the episode in
+    the same place of the same file that has all its words.
+    """
+
+    def __init__(self, stored: Iterable[Trajectory]) -> None:
+        self._by_mark: defaultdict[str, list[Trajectory]] = defaultdict(list)
+        self._claimed: set[str] = set()
+        for older in stored:
+            for mark in _marks(older) if older.origin and not older.origin.entry else ():
+                self._by_mark[mark].append(older)
+
+    def claim(self, new: Trajectory, logged: object, vague: Collection[str | None]) -> Trajectory | None:
+        """Each is found once. `logged` is what the log holds, and `vague` the task ids that stand for no task."""
+        alike = [older for mark in _marks(new) for older in self._by_mark.get(mark, ())] if self._by_mark else []
+        words = {*_words([logged, new.model_dump(mode="json")]), *_OWN_WORDS} if alike else set()
+        for older in (own for own in alike if own.id not in self._claimed):
+            recorded = older.origin and older.origin.verdict
+            same_task = older.task_id in (new.task_id, *vague) or new.task_id == "unknown"
+            said = [*(message.content for message in older.messages), *(step.reply for step in older.steps)]
+            if same_task and (not recorded or new.verdict in (None, recorded)) and _words(said) <= words:
+                self._claimed.add(older.id)
+                return older
+        return None
+
+
+def _marks(trajectory: Trajectory) -> tuple[str, str]:
+    source = trajectory.origin.source if trajectory.origin else ""
+    return digest([step.reply or step.code for step in trajectory.steps]), source.rpartition("/")[2]
+
+
+def _words(value: object) -> set[str]:
+    return set(re.sub(r"\\+[nrt]|\W", " ", json.dumps(value, ensure_ascii=False)).split())
 
 
 def stage_version(version: int) -> Facts:

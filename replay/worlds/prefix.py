@@ -18,6 +18,8 @@ Execute = Callable[[Action], Awaitable[Outcome]]
 BROKEN_OFF = ("deadline", "memory", "crash")
 """The endings after which a world is of no more use, and its episode has failed."""
 _TELLS_OF_ERROR = re.compile("error|exception|fail", re.IGNORECASE)
+_ERROR = re.compile(r"""\[?\{['"]error['"]: ['"]|Error during execution""")
+"""How BFCL's tools report an error, which they seldom raise."""
 _CUT_VALUE = re.compile(r"[\w:.+/-]{0,64}\n\[cut: \d+ characters in all]\Z")
 
 
@@ -97,9 +99,11 @@ def divergence(step: Step, outcome: Outcome, *, exact: bool) -> str | None:
         return "now fails where it succeeded" if outcome.failed else "now succeeds where it failed"
     if step.followup and not step.calls and not outcome.followup:
         return "now ends the episode, where the user went on"
-    for call, result in zip(step.calls, outcome.results, strict=False) if exact else ():
-        if not _same_result(call, result) and not _same_error(call, result):
+    for call, result in zip(step.calls, outcome.results, strict=False):
+        if exact and not _same_result(call, result) and not _same_error(call, result):
             return f"now gets another result from {call.name}"
+        if not exact and call.result is not None and bool(_ERROR.match(call.result)) != bool(_ERROR.match(result.text)):
+            return f"{'now gets an' if _ERROR.match(result.text) else 'no longer gets its'} error from {call.name}"
     return None
 
 

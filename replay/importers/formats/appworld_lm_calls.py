@@ -2,71 +2,23 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, get_args
 
 from replay.actions.code import extract_code
 from replay.actions.thinking import strip_thinking
 from replay.endpoints.dialects import complaint, is_overflow
 from replay.errors import BadInput
-from replay.importers.messages import (
-    CALLS_TOOLS,
-    calls_tools,
-    find_instruction,
-    read_message,
-    read_reply,
-    system_apart,
-    unread_in,
-)
-from replay.importers.transcript import (
-    FAILED_CALL,
-    Transcript,
-    Turn,
-    count,
-    dropped_fields,
-    first,
-    read_sampling,
-    read_turn_tokens,
-)
+from replay.importers.accounting import unplaced
+from replay.importers.bodies import system_apart
+from replay.importers.conversations import Conversation
+from replay.importers.messages import CALLS_TOOLS, find_instruction, read_message, read_reply, unread_in
+from replay.importers.metadata import describe
+from replay.importers.shapes import has_calls
+from replay.importers.transcript import FAILED_CALL, Transcript, Turn, count, first
 from replay.records import Message
 from replay.settings.schema import CodeRule
 
 _OPEN_CONVERSATIONS = 8
-
-
-@dataclass
-class _Conversation:
-    transcript: Transcript
-    request: list[Message]
-    """That of its last turn."""
-    first_call: int
-
-    def take(self, request: list[Message], turn: Turn) -> bool:
-        """False if the request belongs to another conversation."""
-        turns, known = self.transcript.turns, len(self.request)
-        extends = request[:known] == self.request
-        if extends and all(message.role != "assistant" for message in request[known:]):
-            # The harness threw the last reply away, and asked again.
-            turn.saw = request if request[known:] else turns[-1].saw
-            turns.pop()
-        elif extends:
-            turns[-1].added = request[known:]
-        elif (last := self._own_reply_in(request)) is not None:
-            turns[-1].added, turn.saw = request[last:], request
-        else:
-            return False
-        turns.append(turn)
-        self.request, self.transcript.interruption = request, None
-        return True
-
-    def _own_reply_in(self, request: list[Message]) -> int | None:
-        """Where the last turn stands in a history that the harness has rewritten."""
-        prompt = self.transcript.prompt
-        last = max((index for index, message in enumerate(request) if message.role == "assistant"), default=0)
-        said = strip_thinking(request[last].content).removesuffix("```").strip()
-        same_start = request != prompt and request[0].content[:100].strip() == prompt[0].content[:100].strip()
-        goes_on = request[: len(prompt)] == prompt and last >= len(prompt)
-        return last if goes_on or (last and same_start and said and said in self.transcript.turns[-1].reply) else None
 
 
 def matches(call: Any) -> bool:
@@ -76,7 +28,7 @@ def matches(call: Any) -> bool:
 def read(calls: Iterable[Any], executed: Sequence[Turn] = ()) -> Transcript:
     """A failed call is left out, and a repeated one replaces the earlier. So are calls beside the episode, such as
     a planner's, and other attempts at it. `executed` is what AppWorld ran, if that is on record."""
-    conversations: list[_Conversation] = []
+    conversations: list[Conversation] = []
     for number, call in enumerate(calls, start=1):
         choices, sent = first(call, list, "output.choices"), first(call, list, "input.messages")
         message = first(choices[0], dict, "message") if choices else None
@@ -94,9 +46,11 @@ def read(calls: Iterable[Any], executed: Sequence[Turn] = ()) -> Transcript:
         turn = Turn(read_reply(message), tokens=written, prompt_tokens=read)
         own = next((c for c in recent if c.take(request, turn)), None)
         if own is None:
-            conversations.append(own := _Conversation(_begin(call["input"], request, turn), request, number))
-        own.transcript.doubts += [doubt for doubt in unread_in(sent[-2:]) if doubt not in own.transcript.doubts]
-        if calls_tools(message):
+            conversations.append(own := Conversation(_begin(call["input"], request, turn), request, number))
+        new = len(sent) if len(own.transcript.turns) == 1 or turn.saw else len(own.transcript.turns[-2].added or ())
+        kept = [*request[-new:], Message(role="assistant", content=turn.reply)]
+        own.transcript.doubt(*unplaced([*sent[-new:], message], kept, unread_in(sent[-new:])))
+        if has_calls([message]):
             own.transcript.obstacle = CALLS_TOOLS
     if not conversations:
         raise BadInput("holds no call that was answered")
@@ -111,17 +65,10 @@ def read(calls: Iterable[Any], executed: Sequence[Turn] = ()) -> Transcript:
 
 
 def _begin(request: dict[str, Any], prompt: list[Message], turn: Turn) -> Transcript:
-    return Transcript(
-        "lm_calls",
-        [turn],
-        prompt,
-        instruction=find_instruction(prompt),
-        model=first(request, str, "model"),
-        # A request without a temperature got the protocol's default.
-        sampling={"temperature": 1.0} | read_sampling(request),
-        dropped_fields=dropped_fields(request),
-        turn_tokens=read_turn_tokens(request),
-    )
+    transcript = describe(Transcript("lm_calls", [turn], prompt, instruction=find_instruction(prompt)), {}, request)
+    # A request without a temperature got the protocol's default.
+    transcript.sampling = {"temperature": 1.0} | transcript.sampling
+    return transcript
 
 
 def _episode(transcripts: Sequence[Transcript], executed: Sequence[Turn]) -> Transcript:

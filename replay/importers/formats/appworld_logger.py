@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from replay.endpoints.dialects import content_text
-from replay.importers.messages import CALLS_TOOLS, calls_tools, role_of
-from replay.importers.transcript import Transcript, Turn, first
+from replay.importers.accounting import unread
+from replay.importers.messages import CALLS_TOOLS
+from replay.importers.shapes import has_calls, role_of
+from replay.importers.transcript import Transcript, Turn
 
 _REASONING = re.compile(r'\A"""\n(.*?)\n"""\n\n', re.DOTALL)
 
@@ -24,8 +26,10 @@ def read(entries: Iterable[Any]) -> Transcript:
         content = content_text(entry.get("content")) if role else ""
         if role == "agent":
             turns.append(Turn(_REASONING.sub(lambda found: f"<think>{found[1]}</think>\n\n", content)))
-            if calls_tools(first(entry, dict, "raw_message") or {}):
+            if has_calls([entry.get("raw_message")]):
                 transcript.obstacle = CALLS_TOOLS
         elif role == "environment" and turns and turns[-1].output is None:
             turns[-1].output = content
+        elif role != "termination":
+            transcript.doubt(unread(role or "unnamed"))
     return transcript

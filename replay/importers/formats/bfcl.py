@@ -2,6 +2,7 @@
 
 import ast
 import json
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 from replay.actions.tool_calls import read_arguments
 from replay.endpoints.dialects import content_text
 from replay.errors import BadInput
+from replay.importers.parts import as_list, as_text
 from replay.importers.transcript import Transcript, Turn, count, first
 from replay.records import Call, Message
 from replay.worlds.bfcl.task_ids import TASK_ID, scenario_of, split_of
 
 NOT_RESULTS = "holds BFCL's scores or tasks. The episodes are in the files under result/."
+_ROLES = ("assistant", "handler_log", "inference_input", "state_info")
 _APPROXIMATE = "BFCL's logs hold neither the tool schemas that were sent nor all of a reply's text"
 
 
@@ -39,16 +42,19 @@ def read(record: Any, path: Path) -> Transcript | None:
         transcript.interruption = transcript.obstacle = "a server's error ended it, and BFCL kept none of its steps"
         return transcript
     if not isinstance(log := record.get("inference_log"), list):
-        raise BadInput("has no inference_log, which holds the questions and the results of the calls")
+        # Its questions and results come from the task, at the check.
+        transcript.turns = [_bare_step(step) for turn in record["result"] for step in as_list(turn)]
+        return transcript
     for number, turn in enumerate(part for part in log if isinstance(part, dict)):
         asked = _messages(turn.get("begin_of_turn_query"))
         if transcript.turns:
-            transcript.turns[-1].followup = asked
+            transcript.turns[-1].followup += asked
         else:
             transcript.prompt = asked
         steps = sorted((key for key in turn if key.startswith("step_")), key=lambda key: (len(key), key))
         for position, key in enumerate(steps):
             step = _step(turn[key])
+            transcript.logged += [own for own in as_list(turn[key]) if first(own, str, "role") not in _ROLES]
             step.prompt_tokens, step.tokens = (
                 _tokens(record.get(f"{side}_token_count"), number, position) for side in ("input", "output")
             )
@@ -96,6 +102,15 @@ def _step(entries: Any) -> Turn:
         for call, result in zip_longest(calls, results[: len(calls)])
     ]
     return Turn(f"<think>{thinking}</think>\n\n" * bool(thinking) + reply, calls=answered)
+
+
+def _bare_step(said: Any) -> Turn:
+    """From `result`, which has only what the model said. A prompted model wrote its calls as a list in Python."""
+    calls = _native_calls(said)
+    with suppress(SyntaxError, ValueError, AttributeError, RecursionError, MemoryError):
+        listed: Any = ast.parse(said.strip("`\n "), mode="eval").body
+        calls = [_decoded_call(ast.unparse(call)) for call in listed.elts if isinstance(call, ast.Call)]
+    return Turn("" if calls or not said else as_text(said), calls=calls)
 
 
 def _native_calls(content: Any) -> list[Call]:

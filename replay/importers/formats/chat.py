@@ -3,25 +3,32 @@
 from collections.abc import Sequence
 from typing import Any
 
-from replay.importers.dialogue import Dialogue, kind_of
+from replay.importers.bodies import replies_in, system_apart, tools_in
+from replay.importers.dialogue import Dialogue
 from replay.importers.formats import claude_code
-from replay.importers.formats.response_items import is_item
-from replay.importers.formats.tool_chat import add_messages, decoded, has_calls
-from replay.importers.messages import ROLES, is_message, read_conversation, role_of, system_apart
+from replay.importers.formats.tool_chat import AS_TEXT, add_message, add_messages, has_tagged_calls
+from replay.importers.messages import read_conversation
 from replay.importers.metadata import describe, instruction_in
+from replay.importers.parts import decoded, kind_of
+from replay.importers.shapes import ROLES, has_calls, is_item, is_memory_step, is_message, role_of, spread, unwrapped
 from replay.importers.transcript import Transcript, count, first
 
 _MESSAGES = (
     *("messages", "chat_history", "task_history", "history", "conversation", "conversations", "trajectory"),
     *("chat", "dialog", "dialogue", "turns", "steps", "messages.messages", "trajectory.messages"),
-    *("traj", "request.messages", "items"),
+    *("traj", "request.messages", "items", "contents", "request.contents", "events", "values.messages"),
 )
+_TEAM = "several agents spoke in it, and a branch continues one. Run the team as a program, with --agent"
 
 
 def messages_in(record: Any) -> list[Any] | None:
     found = [record] if isinstance(record, list) else (decoded(first(record, list | str, key)) for key in _MESSAGES)
     lists = (own for own in found if own and isinstance(own, list))
-    return next((own for own in lists if is_message(own[0]) or is_item(own[0])), None)
+    return next((own for own in lists if any(map(opens_chat, own[:2]))), None)
+
+
+def opens_chat(entry: Any) -> bool:
+    return is_message(entry) or is_item(entry) or is_memory_step(entry)
 
 
 def read(record: Any) -> Transcript | None:
@@ -30,49 +37,86 @@ def read(record: Any) -> Transcript | None:
     record = record if isinstance(record, dict) else {}
     if any(kind_of(line) == "assistant" and claude_code.matches(line) for line in messages):
         return describe(claude_code.read(messages), record)
-    opening = system_apart(record, messages)
-    length = count(record, "num_prompt_messages", "num_instruction_messages")
-    messages = [*opening, *messages, *_reply_apart(record, messages[-1])]
-    transcript = read_messages(messages, record, length and length + len(opening))
+    transcript = read_messages(messages, record)
     if "chat_history" in record and "num_prompt_messages" in record:
         transcript.code_rule = "all_python"
     return describe(transcript, record)
 
 
-def read_messages(messages: Sequence[Any], record: Any = None, prompt_length: int = 0) -> Transcript:
+def read_messages(given: list[Any], record: Any = None, *, calls_tools: bool = False) -> Transcript:
     """Of an agent that calls tools if it made a call, or was offered tools and wrote no code."""
-    tools, instruction = _tools_in(record), instruction_in(record)
-    if not has_calls(messages) and not first(record, list, "traj"):
-        transcript = read_conversation("chat", messages, prompt_length, instruction)
+    request, instruction = first(record, dict, "request"), instruction_in(record)
+    tools = tools_in(record) or tools_in(request)
+    opening = system_apart(record, given) or system_apart(request, given) or _system_in_memory(given)
+    length = count(record, "num_prompt_messages", "num_instruction_messages")
+    length += len(opening) if length else 0
+    messages, tagged = [*opening, *given, *_reply_apart(record, given[-1])], has_tagged_calls(given)
+    if not (calls_tools or tagged or has_calls(messages) or first(record, list, "traj")):
+        if _is_team(messages, record):
+            return _read_team(messages, instruction or first(record, str, "question") or "")
+        transcript = read_conversation("chat", [m for entry in messages for m in spread(entry)], length, instruction)
+        transcript.logged = messages
         if not tools or any(turn.added and "```" in turn.reply for turn in transcript.turns):
             return transcript
     dialogue = Dialogue("responses" if any(map(is_item, messages)) else "chat")
     dialogue.offer(tools)
-    add_messages(dialogue, messages[:prompt_length])
+    examples = length or _greeting(messages)
+    add_messages(dialogue, messages[:examples], tagged=tagged)
     dialogue.end_examples()
-    add_messages(dialogue, messages[prompt_length:])
-    transcript = dialogue.finish()
+    add_messages(dialogue, messages[examples:], tagged=tagged)
+    if any(map(is_memory_step, messages)):
+        dialogue.doubt(AS_TEXT)
+    if len({_speaker(message) for message in messages if ROLES.get(role_of(message)) == "assistant"} - {None}) > 1:
+        dialogue.doubt("several agents spoke in it, and a branch continues them as one")
+    transcript = dialogue.transcript.finish()
     transcript.instruction = instruction or transcript.instruction
-    if all(map(_is_plain, messages)):
-        # Such a log can also be read as text. Both readings get one id, so that a run holds it once.
-        transcript.said = read_conversation("chat", messages, prompt_length, instruction).words()
     return transcript
 
 
-def _tools_in(record: Any) -> list[Any]:
-    tools = decoded(first(record, list | str, "tools", "request.tools", "functions"))
-    return tools if isinstance(tools, list) else []
+def _system_in_memory(steps: list[Any]) -> list[Any]:
+    """smolagents has its system prompt only in the requests of its steps."""
+    requests = (first(step, list, "model_input_messages") for step in steps)
+    return next((request[:1] for request in requests if request and role_of(request[0]) == "system"), [])
 
 
-def _is_plain(message: Any) -> bool:
-    """Whether all its calls are in OpenAI's `tool_calls`."""
-    calls = first(message, list, "tool_calls") or ()
-    others = is_message(message) and not has_calls([message | {"tool_calls": None} if calls else message])
-    return others and all(first(call, dict, "function") for call in calls)
+def _greeting(messages: Sequence[Any]) -> int:
+    """Where a reply ends that stands before the user's first word. The harness wrote it, as τ²-bench's does."""
+    at = next((at for at, message in enumerate(messages) if ROLES.get(role_of(message)) != "system"), 0)
+    roles = [role_of(message) for message in messages[at : at + 2]]
+    plain = not has_calls(messages[at : at + 1]) and not has_tagged_calls(messages[at : at + 1])
+    return at + 1 if roles == ["assistant", "user"] and plain else 0
 
 
-def _reply_apart(record: dict[str, Any], last: Any) -> list[Any]:
+def _speaker(message: Any) -> str | None:
+    own = unwrapped(message)
+    return first(own, str, "name", "author") if role_of(own) in ROLES else first(own, str, "role", "from", "speaker")
+
+
+def _is_team(messages: Sequence[Any], record: Any) -> bool:
+    """Each agent has a name, or a role of its own. A user and an assistant may have names too."""
+    if any(ROLES.get(role_of(message)) == "assistant" and not _speaker(message) for message in messages):
+        return False
+    named = {_speaker(message) for message in messages} - {None}
+    return len(named) > (0 if first(record, str, "question") else 2) or not {*map(role_of, messages)} <= {"", *ROLES}
+
+
+def _read_team(messages: Sequence[Any], question: str) -> Transcript:
+    dialogue = Dialogue("team")
+    for message in messages:
+        speaker = _speaker(message)
+        if speaker and speaker.lower() not in ("user", "human"):
+            add_message(dialogue, unwrapped(message) | {"role": "assistant"})
+            turn = dialogue.transcript.turns[-1]
+            turn.reply = f"{speaker}: {turn.reply}"
+        else:
+            add_message(dialogue, message)
+    transcript = dialogue.transcript.finish()
+    transcript.instruction, transcript.obstacle = question or transcript.instruction, _TEAM
+    return transcript
+
+
+def _reply_apart(record: Any, last: Any) -> list[Any]:
     """A log of a request has the last reply in its response."""
-    choices = first(record, list, "response.choices", "choices")
-    reply = first(choices[0], dict, "message") if choices else first(record, dict, "response")
-    return [reply] if role_of(reply) == "assistant" != ROLES.get(role_of(last)) else []
+    response = first(record, dict, "response") or record
+    answered = first(response, object, "choices", "candidates", "output.message") or role_of(response) == "assistant"
+    return replies_in(response) if answered and ROLES.get(role_of(last)) != "assistant" else []

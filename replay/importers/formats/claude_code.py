@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from replay.importers.dialogue import COMPACTED, TAKEN_BACK, Dialogue, kind_of
+from replay.importers.accounting import unread
+from replay.importers.dialogue import COMPACTED, TAKEN_BACK, Dialogue
+from replay.importers.parts import kind_of
 from replay.importers.transcript import FAILED_CALL, Transcript, Turn, first
 
 _SESSION_KEYS = {"sessionId", "session_id", "parentUuid", "leafUuid", "summary", "messageId"}
@@ -24,7 +26,7 @@ def read(lines: Iterable[Any]) -> Transcript:
         (side if aside else main).add(line)
     own = main if main.dialogue.last or not side.dialogue.last else side
     own.dialogue.doubt("Claude Code logs neither its system prompt nor its tool schemas")
-    transcript = own.dialogue.finish()
+    transcript = own.dialogue.transcript.finish()
     if own is main and (replies := len(side.dialogue.transcript.turns)):
         transcript.left_out.append(f"also holds {replies} replies of sub-agents. The agent saw only their reports.")
     return transcript
@@ -54,6 +56,8 @@ class _Session:
             self.dialogue.doubt(COMPACTED)
         elif first(line, str, "subtype") == "local_command":
             self.dialogue.hear(line.get("content"))
+        elif message:
+            self.dialogue.doubt(unread(kind or "unnamed line"))
 
     def _assistant(self, line: dict[str, Any], message: dict[str, Any]) -> None:
         dialogue, reply_id, model = self.dialogue, first(message, str, "id"), first(message, str, "model")
@@ -67,6 +71,7 @@ class _Session:
         if not self._reply or not reply_id or self._reply[0] != reply_id:
             self._reply = reply_id, dialogue.begin_reply()
         dialogue.say(self._reply[1], message.get("content"))
+        dialogue.transcript.logged.append(message)
         dialogue.count_tokens(self._reply[1], message.get("usage"))
         dialogue.transcript.model = dialogue.transcript.model or model
 
@@ -79,6 +84,7 @@ class _Session:
         if line.get("isCompactSummary"):
             self.dialogue.doubt(COMPACTED)
         self.dialogue.hear(content)
+        self.dialogue.transcript.logged.append(line.get("message"))
 
     def _attachment(self, attachment: dict[str, Any]) -> None:
         if kind_of(attachment) == "queued_command":

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from replay.errors import BadInput
-from replay.importers.dialogue import Dialogue, unread
+from replay.files import digest
+from replay.importers.accounting import unread
+from replay.importers.dialogue import Dialogue
 from replay.importers.formats.tool_chat import add_messages
 from replay.importers.metadata import id_in, note_ending, use_sampling
-from replay.importers.transcript import Skipped, Transcript, count, first, read_verdict
+from replay.importers.transcript import Skipped, Transcript, first, read_verdict
 from replay.limits import MAX_DOCUMENT_CHARS
 from replay.records import Verdict
 
@@ -116,8 +118,8 @@ def _sample(log: Any, sample: Any) -> Transcript:
     add_messages(dialogue, messages[:examples])
     dialogue.end_examples()
     add_messages(dialogue, messages[examples:])
-    transcript = dialogue.finish()
-    transcript.task_id, transcript.attempt = id_in(sample, "id"), max(count(sample, "epoch") - 1, 0)
+    transcript = dialogue.transcript.finish()
+    transcript.task_id, transcript.entry = id_in(sample, "id"), digest(sample)
     transcript.model, transcript.verdict = first(log, str, "eval.model") or transcript.model, _verdict(sample)
     configs = (first(log, dict, key) or {} for key in ("eval.model_generate_config", "plan.config"))
     use_sampling(transcript, {key: value for config in configs for key, value in config.items()})

@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from replay.actions.shell import BASH_TOOL, SUBMIT_MARKS, command_in, exit_status_in, template_problem
+from replay.importers.conversations import DISCARDED
 from replay.importers.dialogue import Dialogue
-from replay.importers.formats.response_items import Items
-from replay.importers.formats.tool_chat import add_message, has_calls
+from replay.importers.formats.tool_chat import add_message
 from replay.importers.instruction import between
-from replay.importers.messages import content_of, role_of
 from replay.importers.metadata import describe, id_in, note_ending, use_sampling
+from replay.importers.shapes import content_of, has_calls, role_of
 from replay.importers.transcript import Transcript, count, first, read_verdict
 from replay.limits import MAX_OUTPUT_CHARS, MAX_STEPS
 from replay.settings.schema import OUTPUT
 
 KIND = "mini-swe-agent"
 _TEMPLATES = ("model.observation_template", "agent.action_observation_template")
-_DISCARDED = "its harness discarded a malformed reply, which is no step"
 
 
 def is_own(messages: Sequence[Any]) -> bool:
@@ -33,15 +32,15 @@ def read(record: Any) -> Transcript | None:
     ):
         return None
     dialogue, config = Dialogue(KIND), first(record, dict, "info.config")
-    items, status = Items(dialogue), first(record, str, "info.exit_status")
+    status = first(record, str, "info.exit_status")
     for message in messages:
         if role_of(message) == "exit":
             status = first(message, str, "extra.exit_status") or status
             _add_submission(dialogue, first(message, str, "extra.submission"))
         else:
-            _add(dialogue, items, message)
+            _add(dialogue, message)
     calls = has_calls(messages) or any(turn.calls for turn in dialogue.transcript.turns)
-    transcript = dialogue.finish() if calls else dialogue.finish_as_text()
+    transcript = dialogue.transcript.finish(as_text=not calls)
     transcript = describe(transcript, record if isinstance(record, dict) else {})
     transcript.task_id = transcript.task_id or id_in(record, "instance_id", "info.instance_id")
     transcript.model = first(config, str, "model.model_name") or transcript.model
@@ -54,20 +53,15 @@ def read(record: Any) -> Transcript | None:
     return continue_in_shell(transcript, first(config, str, *_TEMPLATES))
 
 
-def _add(dialogue: Dialogue, items: Items, message: Any) -> None:
+def _add(dialogue: Dialogue, message: Any) -> None:
     response = first(message, dict, "extra.response")
     if output := first(message, list, "output") if not role_of(message).endswith("_output") else None:
         # With the Responses API, the whole response stands among the messages.
-        items.end_step()
-        for item in output:
-            items.add(item)
-        response = message
-    elif role_of(message).endswith("_output"):
-        items.add(message)
-    else:
-        add_message(dialogue, message)
+        dialogue.running, response = None, message
+    for item in output or [message]:
+        add_message(dialogue, item, joins=bool(output) or role_of(message).endswith("_output"))
     if first(message, str, "extra.interrupt_type") == "FormatError":
-        dialogue.doubt(_DISCARDED)
+        dialogue.doubt(DISCARDED)
     elif response and dialogue.last:
         for choice in (first(response, list, "choices") or [])[:1]:
             dialogue.think_aside(dialogue.last, first(choice, dict, "message"))

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from replay.actions.tool_calls import read_arguments
-from replay.importers.dialogue import COMPACTED, Dialogue, as_text, read_call, unread
+from replay.importers.accounting import unread
+from replay.importers.dialogue import COMPACTED, Dialogue
 from replay.importers.formats.tool_chat import add_message
 from replay.importers.instruction import marked_issue
 from replay.importers.metadata import id_in, note_ending, use_sampling
+from replay.importers.parts import as_text, read_call
 from replay.importers.transcript import Transcript, Turn, first, read_verdict
 from replay.records import Call
 
@@ -49,7 +51,7 @@ def read_events(events: Iterable[Any]) -> Transcript:
         for event in entry if isinstance(entry, list) else [entry]:
             stream.add(event)
     stream.dialogue.doubt(_SEEN)
-    return stream.dialogue.finish()
+    return stream.dialogue.transcript.finish()
 
 
 class _Stream:

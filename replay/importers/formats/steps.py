@@ -3,8 +3,8 @@
 from typing import Any
 
 from replay.actions.thinking import split_thinking
-from replay.importers.dialogue import Dialogue, read_call
-from replay.importers.formats.tool_chat import add_messages
+from replay.importers.dialogue import Dialogue, reasoning_in
+from replay.importers.formats.tool_chat import add_message, add_messages
 from replay.importers.messages import find_instruction, read_message
 from replay.importers.metadata import describe, instruction_in
 from replay.importers.transcript import Transcript, Turn, fenced, first
@@ -36,15 +36,12 @@ def _with_calls(record: dict[str, Any], steps: list[dict[str, Any]]) -> Transcri
     add_messages(dialogue, first(record, list, "messages") or [])
     dialogue.end_examples()
     for step in steps:
-        turn = dialogue.begin_reply()
         thinking, said = split_thinking(first(step, str, "reply") or "")
-        dialogue.think(turn, thinking.strip().removeprefix("<think>").removesuffix("</think>"))
-        dialogue.say(turn, said.removeprefix("\n\n") if thinking else said)
-        for stored in step["calls"]:
-            dialogue.call(turn, call := read_call(stored))
-            if isinstance(stored, dict) and stored.get("result") is not None:
-                dialogue.result(call.id, stored["result"], failed=stored.get("failed") is True)
+        thought = thinking.strip().removeprefix("<think>").removesuffix("</think>")
+        reply = {"content": said.removeprefix("\n\n") if thinking else said, "thinking": thought}
+        add_message(dialogue, {"role": "assistant", "tool_calls": step["calls"], **reply})
+        dialogue.transcript.turns[-1].echo = reasoning_in(step.get("echo"))
         add_messages(dialogue, first(step, list, "followup") or [])
-    transcript = dialogue.finish()
+    transcript = dialogue.transcript.finish()
     transcript.instruction = instruction_in(record) or transcript.instruction
     return transcript

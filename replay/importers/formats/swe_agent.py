@@ -3,15 +3,17 @@
 from typing import Any
 
 from replay.importers.dialogue import COMPACTED, Dialogue
-from replay.importers.formats.tool_chat import add_message, decoded, has_calls
+from replay.importers.formats.tool_chat import add_message
 from replay.importers.instruction import stated_task
-from replay.importers.messages import role_of
 from replay.importers.metadata import id_in, note_ending, use_sampling
+from replay.importers.parts import decoded
+from replay.importers.shapes import has_calls, role_of
 from replay.importers.transcript import Transcript, first, read_verdict
 
 KIND = "swe-agent"
 _OWN_COMMANDS = "it writes SWE-agent's own commands, such as `edit`, which no world here has"
 _ASKED_AGAIN = "its harness left some replies out of the history, and they are no steps"
+_BESIDE_REPLY = ("action", "thought")
 _SHORTENING = ("last_n_observations", "closed_window", "remove_regex")
 
 
@@ -41,7 +43,7 @@ def read(record: Any) -> Transcript | None:
     processors = first(config, object, "agent.history_processors", "agent.history_processor")
     if any(name in str(processors) for name in _SHORTENING):
         dialogue.doubt(COMPACTED)
-    transcript = dialogue.finish() if has_calls(history[examples:]) else _with_commands(dialogue, actions)
+    transcript = dialogue.transcript.finish() if has_calls(history[examples:]) else _with_commands(dialogue, actions)
     transcript.instruction = first(config, str, "problem_statement.text") or stated_task(transcript.prompt[shown:])
     transcript.task_id = id_in(record, "instance_id") or first(config, str, "problem_statement.id")
     transcript.model = first(config, str, "agent.model.name") or first(record, str, "model_name", "model")
@@ -57,19 +59,9 @@ def _history_of(steps: list[Any]) -> list[Any]:
     """For a file without one. Newer steps hold their request."""
     if request := first(steps[-1], list, "query"):
         return [*request, {"role": "assistant", "content": steps[-1]["response"], "action": steps[-1]["action"]}]
-    return [
-        message
-        for step in steps
-        for message in (
-            {
-                "role": "assistant",
-                "content": step["response"],
-                "action": step["action"],
-                "thought": step.get("thought"),
-            },
-            {"role": "user", "content": step.get("observation")},
-        )
-    ]
+    replies = ({"role": "assistant", "content": s["response"]} | {k: s.get(k) for k in _BESIDE_REPLY} for s in steps)
+    outputs = ({"role": "user", "content": step.get("observation")} for step in steps)
+    return [message for pair in zip(replies, outputs, strict=True) for message in pair]
 
 
 def _add_last_output(dialogue: Dialogue, steps: list[Any], actions: list[str]) -> None:
@@ -84,7 +76,7 @@ def _add_last_output(dialogue: Dialogue, steps: list[Any], actions: list[str]) -
 
 
 def _with_commands(dialogue: Dialogue, actions: list[str]) -> Transcript:
-    transcript = dialogue.finish_as_text()
+    transcript = dialogue.transcript.finish(as_text=True)
     for turn, action in zip(transcript.turns, actions, strict=False):
         turn.code = action
     transcript.obstacle = _OWN_COMMANDS

@@ -1,93 +1,141 @@
-"""Chat messages with tool calls, as OpenAI, Anthropic, Inspect and LangChain write them."""
+"""The one reader of a conversation with tool calls, whether it is in messages or in items of the Responses API."""
 
-import json
+import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
+from replay.actions.text_calls import with_calls_read
+from replay.actions.thinking import split_thinking
 from replay.errors import BadInput
-from replay.importers.dialogue import Dialogue, kind_of, read_call
-from replay.importers.formats.response_items import Items, is_item
-from replay.importers.messages import RESULT_ROLES, ROLES, content_of, role_of
-from replay.importers.transcript import first
+from replay.importers import shapes
+from replay.importers.accounting import unread
+from replay.importers.dialogue import COMPACTED, Dialogue
+from replay.importers.parts import as_list, as_result, decoded, kind_of, parts_of, read_call
+from replay.importers.shapes import ROLES, calls_of, content_of, has_calls, is_item, role_of
+from replay.importers.transcript import Turn, first
+from replay.protocols import Reply
+
+AS_TEXT = "its agent was sent its calls or their results as text, and a branch is sent them as tool messages"
+_TAGGED_CALL = re.compile(r"<tool_call>\s*(\{|\[|<function=)")
+_TAGGED_RESULTS = re.compile(r"<tool_response>\n?|\n?</tool_response>")
 
 
-def has_calls(messages: Sequence[Any]) -> bool:
-    parts = (part for message in messages for part in first(message, list, "content", "message.content") or ())
-    return any(is_item(message) or _calls_of(message) for message in messages) or any(
-        kind_of(part).endswith(("tool_use", "tool_result")) for part in parts
-    )
+def has_tagged_calls(messages: Sequence[Any]) -> bool:
+    """In a log with calls of the usual kind, a tag is only text."""
+    replies = (content_of(message) for message in messages if ROLES.get(role_of(message)) == "assistant")
+    return any(isinstance(text, str) and _TAGGED_CALL.search(text) for text in replies) and not has_calls(messages)
 
 
-def add_messages(dialogue: Dialogue, messages: Sequence[Any]) -> None:
-    if any(map(is_item, messages)):
-        add_items(dialogue, messages)
-    else:
-        for message in messages:
-            add_message(dialogue, message)
+def add_messages(dialogue: Dialogue, messages: Sequence[Any], *, tagged: bool = False) -> None:
+    among_items = any(map(is_item, messages))
+    for message in messages:
+        add_message(dialogue, message, joins=among_items)
+        if tagged and (turn := dialogue.last) and not turn.calls and _TAGGED_CALL.search(turn.reply):
+            reply = with_calls_read(Reply(turn.reply, 0), dialogue.transcript.tools)
+            turn.reply, turn.written = reply.text, reply.written
+            for call in reply.calls:
+                dialogue.call(turn, call)
+            dialogue.doubt(AS_TEXT)
 
 
-def add_items(dialogue: Dialogue, given: Sequence[Any]) -> None:
-    """Items of the Responses API. Frameworks that speak both APIs leave chat messages among them."""
-    items = Items(dialogue)
-    for item in given:
-        if _calls_of(item) or role_of(item) in RESULT_ROLES:
-            items.end_step()
-            add_message(dialogue, item)
+def add_message(dialogue: Dialogue, entry: Any, *, joins: bool = False) -> None:
+    """An item of the Responses API is part of a reply that stands just before it. With `joins`, so is a message."""
+    for given in shapes.spread(entry):
+        role, message, content = role_of(given), shapes.unwrapped(given), content_of(given)
+        # In τ²-bench the user has tools too, and the agent sees neither the calls nor what they return.
+        if message.get("requestor") == "user" or (role == "user" and calls_of(message) and not content):
+            return
+        if joins and not message.get("role") and not calls_of(message):
+            _add_item(dialogue, given)
+        elif not role:
+            raise BadInput("has a message with no role")
+        elif role in shapes.CALL_ROLES:
+            _add_calls(dialogue, message, content)
+        elif ROLES.get(role) == "assistant":
+            _add_reply(dialogue, (joins and dialogue.running) or dialogue.begin_reply(), message, content)
+        elif ROLES.get(role) == "user" and dialogue.last and dialogue.last.written and dialogue.awaits():
+            _add_tagged_results(dialogue, dialogue.text(content))
+        elif role in shapes.RESULT_ROLES or (role == "observation" and dialogue.awaits()):
+            _add_result(dialogue, message, content)
         else:
-            items.add(item)
+            dialogue.hear(content, system=ROLES.get(role) == "system")
+            dialogue.transcript.doubt(*shapes.unknown_roles([message]))
+    dialogue.transcript.logged.append(entry)
 
 
-def add_message(dialogue: Dialogue, message: Any) -> None:
-    role, content = role_of(message), content_of(message)
-    if role in RESULT_ROLES:
-        # In τ²-bench the user has tools too, and the agent never sees what they return.
-        if message.get("requestor") != "user":
-            _add_result(dialogue, first(message, dict, "data") or message, content)
-    elif ROLES.get(role) == "assistant":
-        _add_reply(dialogue, message, content)
-    elif role in ROLES:
-        dialogue.hear(content, system=ROLES[role] == "system")
-    else:
-        raise BadInput(f"has a message whose role is {role[:40]!r}, not system, user, assistant or tool")
-
-
-def _calls_of(message: Any) -> list[Any]:
-    calls = decoded(first(message, list | dict | str, "tool_calls", "data.tool_calls", "message.tool_calls"))
-    calls = calls or decoded(first(message, dict | str, "function_call"))
-    return calls if isinstance(calls, list) else [calls] if calls and isinstance(calls, dict) else []
-
-
-def decoded(value: Any) -> Any:
-    """Data sets keep a field as JSON text when its shape differs from row to row."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return json.loads(value)
-    return value
-
-
-def _add_reply(dialogue: Dialogue, message: dict[str, Any], content: Any) -> None:
-    turn = dialogue.begin_reply()
+def _add_reply(dialogue: Dialogue, turn: Turn, message: dict[str, Any], content: Any) -> None:
     dialogue.think_aside(turn, message)
     dialogue.say(turn, content)
     dialogue.say(turn, first(message, str, "refusal", "audio.transcript"))
     # LangChain has the same calls among the parts and beside them.
     known = {call.id for call in turn.calls or ()}
-    for call in map(read_call, _calls_of(message)):
-        if call.id not in known:
+    for given in calls_of(message):
+        if (call := read_call(given)).id not in known:
             dialogue.call(turn, call)
-    dialogue.count_tokens(turn, message.get("usage"))
-    dialogue.transcript.model = dialogue.transcript.model or first(message, str, "model")
+        # Gemini CLI keeps a call's result with it.
+        if isinstance(given, dict) and given.get("result") is not None:
+            _add_result(dialogue, given | {"is_error": given.get("failed") is True}, given["result"])
+    dialogue.count_tokens(turn, first(message, dict, "usage", "usage_metadata", "token_usage", "tokens"))
+    model = first(message, str, "model", "model_name", "response_metadata.model_name", "modelVersion", "model_version")
+    dialogue.transcript.model = dialogue.transcript.model or model
+
+
+def _add_calls(dialogue: Dialogue, message: dict[str, Any], content: Any) -> None:
+    """A message that is nothing but calls, as in ShareGPT's form. It is part of a reply that stands just before it."""
+    thinking, text = split_thinking(dialogue.text(content) if isinstance(content, str | list) else "")
+    if text.startswith("Calling tools:\n"):
+        dialogue.doubt(AS_TEXT)
+    calls = decoded(text.removeprefix("Calling tools:\n"), python=True) or content
+    turn = dialogue.running or dialogue.begin_reply()
+    _add_reply(dialogue, turn, {"tool_calls": calls_of(message) or as_list(calls)}, thinking)
+
+
+def _add_tagged_results(dialogue: Dialogue, text: str) -> None:
+    """Hermes puts the tool's name beside each result."""
+    pieces = _TAGGED_RESULTS.split(text) if _TAGGED_RESULTS.search(text) else ["", text]
+    for position, piece in enumerate(pieces):
+        named = decoded(piece)
+        if position % 2 == 0:
+            dialogue.hear(piece.strip())
+        elif isinstance(named, dict) and named.keys() - {"tool_call_id"} == {"name", "content"}:
+            dialogue.result(None, named["content"], name=first(named, str, "name"))
+        else:
+            dialogue.result(None, piece)
 
 
 def _add_result(dialogue: Dialogue, message: dict[str, Any], content: Any) -> None:
-    if isinstance(content, list) and any(kind_of(part) == "tool_result" for part in content):
+    if any(kind_of(part) == "tool_result" for part in parts_of(content)):
         dialogue.hear(content)
         return
-    call_id = first(message, str | int, "tool_call_id") or next(iter(first(message, list, "tool_call_ids") or ()), None)
+    if role_of(message) == "tool_response" and isinstance(content, list):
+        content = dialogue.text(content).removeprefix("Observation:\n")
     # A message's own `id` is its call's in τ²-bench, and unrelated elsewhere.
-    call_id = call_id or next(filter(dialogue.awaits, filter(None, [first(message, str, "id")])), None)
+    own_id = next(filter(dialogue.awaits, filter(None, [first(message, str, "id")])), None)
+    result = as_result(message | {"id": next(iter(first(message, list, "tool_call_ids") or ()), own_id)})
     if error := first(message, str, "error.message", "error", "tool_error"):
         content = dialogue.text([error, dialogue.text(content)])
-    failed = bool(error or message.get("error") or message.get("is_error")) or message.get("status") == "error"
-    dialogue.result(call_id, content, failed=failed)
+    failed = bool(error or message.get("error") or result["is_error"])
+    dialogue.result(result["id"], content, failed=failed, name=result["name"])
+
+
+def _add_item(dialogue: Dialogue, item: Any) -> None:
+    kind = kind_of(item)
+    if kind == "reasoning":
+        dialogue.think(dialogue.running or dialogue.begin_reply(), item)
+    elif kind.endswith("_call"):
+        # A tool that the provider runs has no name but its type, and any result of it is in the same item.
+        arguments = {key: item[key] for key in ("code", "queries", "operation") if key in item}
+        call = read_call({"name": kind.removesuffix("_call"), "args": arguments or None} | item)
+        dialogue.call(turn := dialogue.running or dialogue.begin_reply(), call)
+        if result := first(item, str | list, "output", "outputs", "results", "error"):
+            dialogue.result(call.id, result)
+            dialogue.running = turn
+    elif kind.endswith("_output"):
+        output = first(item, object, "output", "tools")
+        if isinstance(output, dict) and output.keys() == {"content", "success"}:
+            output = output["content"]
+        dialogue.result(first(item, str, "call_id", "id"), output)
+    elif isinstance(item, str):
+        dialogue.hear(item)
+    elif kind not in ("ghost_snapshot", "other"):
+        dialogue.doubt(COMPACTED if kind.startswith("compaction") else unread(kind or "unnamed item"))

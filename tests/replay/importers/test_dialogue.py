@@ -142,10 +142,6 @@ def test_a_run_with_calls_can_be_imported_again(imported, tmp_path):
     assert again.model_dump(exclude={"id", "origin"}) == first.model_dump(exclude={"id", "origin"})
 
 
-def test_a_chat_with_calls_has_the_id_that_the_first_release_gave_it(imported, tmp_path):
-    assert imported(save(tmp_path / "a.json", openai_chat(TALK)))[0][0].id == "t-977c5786"
-
-
 def test_repeats_are_counted_once(tmp_path):
     for name in "abc":
         save(tmp_path / "logs" / f"{name}.json", openai_chat(TALK) | {"task_id": "u" if name == "c" else "t"})

@@ -1,0 +1,75 @@
+"""Checks a reading against its log: each text of the conversation must be in the messages that would be sent.
+
+It knows no format, only which fields are bookkeeping. So it also finds what no reader has heard of.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from replay.endpoints.dialects import content_text
+from replay.importers.parts import decoded, kind_of, parts_of, snake_case
+from replay.importers.transcript import MOST_DOUBTS
+from replay.records import Value
+
+_BOOKKEEPING = re.compile(
+    r"(^|_)(u?u?ids?|type|kind|role|name|model|status|state|outcome|reason|signature|version|format|index|path"
+    r"|time|timestamp|at|timing|duration|usage|tokens|cost|metrics|meta|metadata|logprobs|provider|effort|tier)$"
+    r"|^(from|speaker|author|source|agent|requestor|phase|channel|object|branch|caller|namespace|cache_.*|provider_.*"
+    r"|extra|raw|raw_data|artifact|actions|view|internal|annotations|citations|display_content|result_display"
+    r"|description|encrypted_content|redacted_content|model_input_messages|action_output|stop_sequence)$"
+)
+_FRAMING = re.compile(r"</?(?:tool_response|think)>|\ACalling tools:\n|\AObservation:\n")
+# An escape is no part of a word, so that a text has the same words within JSON.
+_WORD = re.compile(r"\\+(?:[nrtbf]|u00[01]\w)|(\w+)")
+
+
+def unread(what: str) -> str:
+    return f"its {what[:40].replace(';', ',')} content cannot be read"
+
+
+def unplaced(logged: Iterable[Any], kept: Iterable[Value], doubts: Collection[str]) -> list[str]:
+    """The doubts, and one more for each field or part that holds words which were not kept.
+
+    An entry of the log may say a thing twice, as LangChain's do their calls. Two entries need it kept twice.
+    """
+    found = dict.fromkeys(doubts)
+    spare = Counter(_WORD.findall(" ".join(value.model_dump_json() for value in kept)))
+
+    def account(value: Any, name: str, counted: set[str]) -> None:
+        for key, text in _texts(value, name, found):
+            words = set(_WORD.findall(content_text(text))) - counted
+            # pydantic-ai repeats its instructions in each request.
+            if all(map(spare.__contains__ if key == "instructions" else spare.get, words)):
+                spare.subtract(words if key != "instructions" else ())
+                counted |= words
+            elif (pieces := [decoded(piece, python=True) for piece in _FRAMING.split(text)]) != [text]:
+                account(pieces, key, counted)
+            elif len(found) < MOST_DOUBTS:
+                found[unread(key)] = None
+
+    for entry in logged:
+        account(entry, "message", {""})
+    return list(found)
+
+
+def _texts(value: Any, name: str, named: Collection[str]) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, list):
+        for inner in value:
+            if not named or not any(unread(kind_of(part)) in named for part in parts_of(inner)):
+                yield from _texts(inner, name, named)
+    elif isinstance(value, dict):
+        for key, inner in value.items():
+            # These are a tool's name, a harness's form of a call, and a parser's word on a malformed one.
+            label = isinstance(inner, str) and (key in ("function", "action") or (key == "error" and "args" in value))
+            if inner and not label and not _is_bookkeeping(key):
+                yield from _texts(inner, key, named)
+
+
+@lru_cache(maxsize=1024)
+def _is_bookkeeping(key: str) -> bool:
+    return bool(_BOOKKEEPING.search(snake_case(key)))

@@ -1,0 +1,55 @@
+"""Puts a log of model calls, in which each request repeats the history, together into conversations."""
+
+from dataclasses import dataclass
+
+from replay.actions.thinking import strip_thinking
+from replay.importers.transcript import Transcript, Turn
+from replay.records import Message
+
+DISCARDED = "its harness discarded a reply, which is no step"
+
+
+@dataclass(eq=False)
+class Conversation:
+    transcript: Transcript
+    request: list[Message]
+    """That of its last turn."""
+    first_call: int = 0
+
+    def take(self, request: list[Message], turn: Turn) -> bool:
+        """False if the request belongs to another conversation."""
+        turns, known = self.transcript.turns, len(self.request)
+        extends = request[:known] == self.request
+        if extends and all(message.role != "assistant" for message in request[known:]):
+            # The harness threw the last reply away and asked again, or the call was recorded twice.
+            turn.saw = request if request[known:] else turns[-1].saw
+            if turns.pop().said() not in (turn.said(), ("", [])):
+                self.transcript.doubt(DISCARDED)
+        elif extends:
+            turns[-1].added = request[known:]
+        elif (last := self._own_reply_in(request)) is not None:
+            turns[-1].added, turn.saw = request[last:], request
+        else:
+            return False
+        turns.append(turn)
+        self.request, self.transcript.interruption = request, None
+        return True
+
+    def goes_on_in(self, request: list[Message]) -> bool:
+        """Whether the request is the last one, then the very reply to it, and then more."""
+        known = len(self.request)
+        replies = [(m.content, [call.function.name for call in m.tool_calls]) for m in request[known : known + 1]]
+        return request[:known] == self.request and replies == [self.transcript.turns[-1].said()]
+
+    def _own_reply_in(self, request: list[Message]) -> int | None:
+        """Where the last turn stands in a history that the harness has rewritten, or handed to another agent."""
+        prompt, turn = self.transcript.prompt, self.transcript.turns[-1]
+        last = max((index for index, message in enumerate(request) if message.role == "assistant"), default=0)
+        if not last or not prompt:
+            return None
+        said = strip_thinking(request[last].content).removesuffix("```").strip()
+        same_start = request != prompt and request[0].content[:100].strip() == prompt[0].content[:100].strip()
+        goes_on = request[: len(prompt)] == prompt and last >= len(prompt)
+        same_call = turn.calls and any(c.function.name == turn.calls[0].name for c in request[last].tool_calls)
+        same_task = same_call and prompt[-1] in request
+        return last if goes_on or same_task or (same_start and said and said in turn.reply) else None

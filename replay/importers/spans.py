@@ -1,0 +1,122 @@
+"""The spans of a trace, as OTLP JSON, an SDK's list or Langfuse's observations, and where each convention puts what."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from replay.importers.bodies import messages_of, replies_in, tools_in
+from replay.importers.parts import KINDS, as_list, as_text, decoded, kind_of, parts_of
+from replay.importers.shapes import content_of, is_message, role_of, unwrapped
+from replay.importers.transcript import first
+from replay.settings.loader import merge
+
+_HOLDERS = ("resourceSpans", "resource_spans", "scopeSpans", "scope_spans", "spans", "child_spans", "observations")
+_PARENT = ("parentSpanId", "parent_span_id", "parent_id", "parentId", "parent.span_id", "parentObservationId")
+_START = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime", "timestamp")
+_KIND = ("gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kind", "llm.request.type", "type")
+_MODEL_CALLS = ("chat", "text_completion", "generate_content", "completion", "call_llm", "llm", "generation")
+_INPUT = ("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "gcp.vertex.agent.llm_request", "heard")
+_OUTPUT = ("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion", "gcp.vertex.agent.llm_response")
+_ANY_OUTPUT = ("choice", "gen_ai.output", "output.value", "output")
+_RESULT = ("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response", "traceloop.entity.output", "tool_response")
+
+
+def spans_in(value: Any, holder: Any = None) -> Iterator["Span"]:
+    for given in (own for own in as_list(value) if isinstance(own, dict)):
+        has_id = given.keys() & {"traceId", "trace_id", "spanId", "span_id", "context"}
+        if has_id and given.keys() & {"attributes", "span_attributes", "startTime"}:
+            yield Span(given, holder or {})
+        for key in (*_HOLDERS, "trace", "traces", "batches", "data"):
+            yield from spans_in(given.get(key), holder or given)
+
+
+class Span:
+    def __init__(self, given: dict[str, Any], holder: dict[str, Any]) -> None:
+        """`holder` is the record that it stands in, which may name the task and the verdict."""
+        self.trace = str(first(given, object, "traceId", "trace_id", "context.trace_id"))
+        self.id = str(first(given, object, "spanId", "span_id", "context.span_id", "id") or id(self))
+        self.parent = str(first(given, object, *_PARENT) or "")
+        # Padded, a number sorts by time as a date does.
+        self.start = str(first(given, object, *_START)).zfill(40)
+        status = str(first(given, str | int, "status.code", "status.status_code", "status_code", "level"))
+        self.failed = status == "2" or status.upper().endswith("ERROR")
+        self.given, self.holder, self.attributes = given, holder, _nested(_attributes(given) or given)
+        for event in as_list(given.get("events") or given.get("span_events")):
+            name, own = first(event, str, "name", "event_name") or "", _nested(_attributes(event))
+            # The conventions once had an event for each message, and one for the model's choice.
+            if name.startswith("gen_ai.") and name.endswith(".message"):
+                self.attributes["heard"] = [*as_list(self.get("heard")), {"role": name.split(".")[1]} | own]
+            else:
+                self.attributes = merge({"choice": own} if name == "gen_ai.choice" else own, self.attributes)
+        kind = str(self.get(*_KIND) or ("chat" if self.get(*_OUTPUT, "choice") else "")).lower()
+        self.kind = "model" if kind in _MODEL_CALLS else kind.removeprefix("execute_").removeprefix("invoke_")
+        self.tool = str(self.get("gen_ai.tool.name", "tool.name", "traceloop.entity.name") or given.get("name"))
+        self.replies = self._replies() if self.kind in ("model", "agent") else []
+
+    def get(self, *keys: str) -> Any:
+        return first(self.attributes, object, *keys)
+
+    def request(self) -> dict[str, Any]:
+        given = decoded(self.get(*_INPUT, "input.value", "input"))
+        body = given if isinstance(given, dict) and not is_message(given) else {"messages": as_list(given)}
+        messages = messages_of({"system": decoded(self.get("gen_ai.system_instructions"))} | body)
+        # Langfuse lists the schemas among the messages.
+        listed = [own for own in messages if first(own, dict, "content.function") and role_of(own) == "tool"]
+        sources = body, decoded(self.get("llm.invocation_parameters", "modelParameters")), self.get("gen_ai.request")
+        settings = {key: value for own in sources if isinstance(own, dict) for key, value in own.items()}
+        tools = as_list(decoded(self.get("gen_ai.tool.definitions", "llm.tools", "llm.request.functions")))
+        return {
+            "messages": [_with_parts(own) for own in messages if own not in listed],
+            "tools": tools or tools_in(settings) or [own["content"] for own in listed],
+            "sampling": {"model": self.get("llm.model_name", "gen_ai.response.model", "model")} | settings,
+        }
+
+    def usage(self) -> dict[str, Any]:
+        written = self.get("gen_ai.usage.output_tokens", "llm.token_count.completion", "usageDetails.output")
+        read = self.get("gen_ai.usage.input_tokens", "llm.token_count.prompt", "usageDetails.input")
+        return {"output": written, "input": read}
+
+    def result(self) -> Any:
+        return self.get(*_RESULT, "choice.message", *_ANY_OUTPUT)
+
+    def _replies(self) -> list[Any]:
+        said = decoded(given := self.get(*_OUTPUT, *(_ANY_OUTPUT if self.kind == "model" else ())))
+        if isinstance(said, list) and said and all(isinstance(own, dict) and "tool.name" in own for own in said):
+            said = {"tool_calls": [{"name": own["tool.name"], "args": own.get("tool.args")} for own in said]}
+        # A model's own text may be JSON too.
+        return [*map(_with_parts, replies_in(said) or replies_in(as_text(given)))] if said else []
+
+
+def _with_parts(message: Any) -> Any:
+    """An attribute holds only text, so a message's parts may be JSON within it."""
+    parts = decoded(text := content_of(message))
+    if parts and isinstance(parts, list) and all(kind_of(part) in KINDS for part in parts_of(parts)):
+        return {key: parts if value == text else value for key, value in unwrapped(message).items()}
+    return message
+
+
+def _attributes(holder: Any) -> dict[str, Any]:
+    given = decoded(first(holder, list | dict | str, "attributes", "span_attributes", "values"))
+    if isinstance(given, list):
+        return {key: _value(pair.get("value")) for pair in given if (key := first(pair, str, "key"))}
+    return given if isinstance(given, dict) else {}
+
+
+def _value(given: Any) -> Any:
+    """OTLP wraps each value in an object whose one key names its type."""
+    kind, inner = next(iter(given.items())) if isinstance(given, dict) and given else ("", given)
+    if kind.startswith("array"):
+        return [*map(_value, first(inner, list, "values") or ())]
+    return _attributes(inner) if kind.startswith("kvlist") else inner
+
+
+def _nested(flat: dict[str, Any]) -> Any:
+    """From keys such as `llm.input_messages.0.message.role`. A key's own value goes before those under it."""
+    groups: dict[str, dict[str, Any]] = {}
+    for key, value in flat.items():
+        head, _, rest = key.partition(".")
+        groups.setdefault(head, {})[rest] = value
+    return {head: group[""] if "" in group else _listed(_nested(group)) for head, group in groups.items()}
+
+
+def _listed(tree: dict[str, Any]) -> Any:
+    return [tree[key] for key in sorted(tree, key=lambda key: key.zfill(9))] if all(map(str.isdecimal, tree)) else tree
