@@ -16,3 +16,6 @@ class Progress:
     def stage(self, name: str, total: int) -> Callable[[int], None]:
         """Start a stage. Call the result with the number of units that were just finished."""
         return lambda units: None
+
+    def branch_played(self) -> None:
+        """A unit, such as a repair, takes many branches. With a slow model, they are the only sign of life."""

@@ -174,7 +174,7 @@ class Step(Value):
 class Verdict(Value):
     passed: bool
     score: float = Field(ge=0, le=1, description="the fraction of the verifier's tests that passed")
-    reason: str | None = _sparse(None, "why, in the words of a user's check. No model is shown it")
+    reason: str | None = _sparse(None, "why, in the words of a user's check. A curator sees it only on request")
 
     def agrees_with(self, other: "Verdict") -> bool:
         """Reasons may differ, as those of a model judge do."""
@@ -370,6 +370,7 @@ class Proposal(Value):
     cached_tokens: int = _sparse(0, "how many of the prompt's tokens the server took from its cache")
     abstained: bool = _sparse(False, "the curator declined, which is no invalid repair")
     confidence: float | None = _sparse(None, "from 0 to 1, if `abstain_below` is set")
+    saw_reason: bool = _sparse(False, "whether the curator was shown the check's reason")
 
 
 class Control(Value):
@@ -447,6 +448,7 @@ class Row(Record):
     )
     recipe: str | None = _sparse(None, "the name that systems share if they differ only in their training seed")
     confidence: float | None = _sparse(None, "the curator's, if it may abstain")
+    saw_reason: bool = _sparse(False, "whether the curator was shown the check's reason")
     digests: list[tuple[str, str]] = _sparse([], "for each pair, of what HINT and BASE did. Equal ones are repeats")
 
     @property

@@ -16,6 +16,7 @@ from curator.commands.imports import import_into_run
 from curator.commands.repair import repair_failures
 from curator.commands.repairer import RepairOrder
 from curator.commands.replay import OWN_HINT, replay_repair
+from curator.commands.report import write_report
 from curator.curators.from_settings import CuratorModel, find_curator
 from curator.curators.plugins import OWN, OwnCurator, own_name
 from curator.curators.protocol import CuratorSettings
@@ -24,7 +25,6 @@ from curator.plan.resolver import RunSettings
 from curator.plan.runs import RunPlan, plan_collection
 from curator.repair.earlier import reused_in
 from curator.repair.rows import ask
-from curator.report.page import write_page
 from curator.session.session import RunSession
 from replay.files import expand
 from replay.importers.batch import Imported
@@ -305,7 +305,7 @@ class Workbench(StoredRun):
         self._require_open()
         self._call(self._session.aclose)
         account(self._run, self._meter)
-        return write_page(self._run)
+        return write_report(self._run)
 
     @property
     def _closed(self) -> bool:

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from curator.cli.options import (
     Budget,
@@ -15,12 +15,14 @@ from curator.cli.options import (
     Seed,
     exit_if_quarantined,
     play_flags,
+    typed_flags,
 )
 from curator.cli.report import page_kept_fresh
 from curator.cli.running import run_command
 from curator.cli.terminal import print_json, say
 from curator.cli.views import print_estimate, usage_json
 from curator.commands.collect import Collected, collect_tasks, estimate_collect
+from curator.commands.next_steps import remember_collection
 from curator.plan.runs import plan_collection
 from replay.errors import BadInput
 from replay.settings.engines import PROGRAM
@@ -29,6 +31,7 @@ from replay.settings.engines import PROGRAM
 @play_flags()
 def collect(
     flags: PlayFlags,
+    context: Context,
     out: Annotated[Path, Option(metavar="RUN", help="The run folder. Running again continues it.")],
     tasks: Annotated[
         str | None,
@@ -53,6 +56,7 @@ def collect(
         return print_estimate(estimate_collect(plan, out, tasks, episodes), "episodes to play", as_json)
     with page_kept_fresh(out):
         played, session = run_command(collect_tasks, plan, out, tasks, episodes)
+        remember_collection(out, typed_flags(context), tasks)
     if as_json:
         spent = {"usage": usage_json(session.usage), "reused": session.progress.reused}
         print_json({"run": str(out), **played.tally, **spent})

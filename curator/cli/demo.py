@@ -5,14 +5,15 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from curator.cli.collect import describe_verdicts
-from curator.cli.options import Json, PlayFlags, Seed, exit_if_quarantined, play_flags
+from curator.cli.options import Json, PlayFlags, Seed, exit_if_quarantined, play_flags, typed_flags
 from curator.cli.report import report_on
 from curator.cli.terminal import note, out, progress_bars, say
 from curator.cli.views import print_repair
 from curator.commands.collect import Collected, collect_tasks
+from curator.commands.next_steps import remember_collection
 from curator.commands.repair import Repaired, repair_failures
 from curator.commands.repairer import RepairOrder
 from curator.evaluation.metrics import row_utility
@@ -29,6 +30,7 @@ from replay.store.run import Run, write_run
 @play_flags(but=["world", "outside", "appworld_root", "allow_test_hints"])
 def demo(
     flags: PlayFlags,
+    context: Context,
     folder: Annotated[Path | None, Option("--out", metavar="RUN", help="Default: a new folder under runs/.")] = None,
     seed: Seed = None,
     as_json: Json = False,
@@ -47,13 +49,12 @@ def demo(
 
     with write_run(folder) as run:
         played, repaired = asyncio.run(play(run))
+        remember_collection(folder, [*typed_flags(context), "--appworld-root", STARTER], "dev")
         if repaired.spent:
             raise repaired.spent
         if not as_json:
             say(f"\nThe actor played {describe_verdicts(played)}\n")
-        page = report_on(run, as_json=as_json)
-        if not as_json:
-            _print_best_repair(run, repaired.system.name)
+        page = report_on(run, as_json=as_json, print_more=lambda: _print_best_repair(run, repaired.system.name))
         (note if as_json else say)(f"\nRead the run with: curator show {folder}\nThe report: {page}")
         exit_if_quarantined(played.faults + repaired.faults, "episode or row", None if is_named else folder)
 

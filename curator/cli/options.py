@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from curator.cli.terminal import note
 from curator.plan.choices import Choices
@@ -128,6 +128,17 @@ def play_flags(*, only: Collection[str] = (), but: Collection[str] = ()) -> Call
         return expanded
 
     return decorate
+
+
+def typed_flags(context: Context) -> list[str]:
+    """The flags that would make the command play the same way again, in another folder and on other tasks."""
+    words = []
+    for option in context.command.params:
+        given = context.params[option.name or ""]
+        if given != option.default and not {"--out", "--tasks", "--json"}.intersection(option.opts):
+            for value in given if isinstance(given, list | tuple) else [given]:
+                words += [option.opts[0]] if value is True else [option.opts[0], str(value)]
+    return words
 
 
 def swe_tasks(source: str | None) -> dict[str, str]:

@@ -91,6 +91,9 @@ def repair(
     ] = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Only the first N failures.")] = None,
     no_replay: Annotated[bool, Option("--no-replay", help="Only propose. Needs no actor and no task data.")] = False,
+    with_reason: Annotated[
+        bool, Option("--with-reason", help="Show the curator the check's reason. Its rows say so.")
+    ] = False,
     tasks: SweTasksFile = None,
     other_actor: OtherActor = False,
     dry_run: DryRun = False,
@@ -101,8 +104,8 @@ def repair(
     """Have a curator propose a repair for each failure, and replay it."""
     require_run(folder)
     names = {"curator.name": curator, "curator.decoder": decoder, "curator.url": curator_url}
-    names["curator.vllm"] = curator_vllm
-    chosen = flags.choices(config, **names, token_budget=token_budget, **swe_tasks(tasks))
+    others = {"curator.vllm": curator_vllm, "curator.sees_reason": with_reason or None}
+    chosen = flags.choices(config, **names, **others, token_budget=token_budget, **swe_tasks(tasks))
     order = RepairOrder(which or (), limit, system, candidates)
     with read_run(folder) if dry_run else updating(folder) as run:
         plan = RunPlan(run, chosen, None, other_actor)

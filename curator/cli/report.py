@@ -1,7 +1,7 @@
 """`curator report`."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Literal
@@ -12,21 +12,27 @@ from rich.text import Text
 from typer import Argument, Option
 
 from curator.cli.kinds import kinds_json, print_kinds
-from curator.cli.options import Json
+from curator.cli.options import CuratorUrl, Json, Overrides
+from curator.cli.running import run_command
 from curator.cli.terminal import note, out, plain, print_json, say
 from curator.cli.views import print_quarantined, usage_json
+from curator.commands.describe import describe_kinds
+from curator.commands.next_steps import next_steps
+from curator.commands.report import write_report
 from curator.evaluation.summary import Summary, summarise
+from curator.plan.choices import Choices
+from curator.plan.runs import RunPlan
 from curator.repair.earlier import reused_in
 from curator.repair.repeats import rows_of
 from curator.report.answers import TERMS
 from curator.report.findings import Findings
-from curator.report.page import is_stale, write_page
+from curator.report.page import NextStep, is_stale
 from curator.report.tables import MEANINGS, METHOD, TextTable, text_tables, to_csv, to_markdown
 from curator.report.tradeoffs import coverage_table, worth_table
 from replay.errors import BadInput
 from replay.records import Row, Usage
 from replay.store.jsonl import read_records
-from replay.store.run import Run, read_run, write_run
+from replay.store.run import Run, read_run, require_run, write_run
 
 Form = Literal["table", "json", "csv", "markdown"]
 
@@ -38,9 +44,19 @@ def report(
     tokens: Annotated[
         bool, Option("--tokens", help="Set repair against rewinding and restarting, at equal tokens.")
     ] = False,
+    describe: Annotated[
+        bool, Option("--describe", help="Have the run's curator put each kind into a sentence.")
+    ] = False,
+    curator: Annotated[str | None, Option(metavar="NAME", help="Another chat model that is to do that.")] = None,
+    curator_url: CuratorUrl = None,
+    overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Say whether each system helped, what goes wrong and what is still broken. A run also gets its report.html."""
+    """Say whether each system helped, what goes wrong, and what to do next. A run also gets its report.html."""
+    if describe or curator or curator_url:
+        _describe(paths, Choices.of_command(None, {"curator.name": curator, "curator.url": curator_url}, overrides))
+    elif overrides:
+        raise BadInput("--set is for the model of --describe")
     rows: list[Row] = []
     with ExitStack() as stack:
         runs = [stack.enter_context(read_run(path)) for path in paths if path.is_dir()]
@@ -55,14 +71,35 @@ def report(
         notes = dict.fromkeys(text for run in runs for text in run.header.notes.values())
         # The pages come first, since printing ends when a reader such as `head` has had enough.
         pages = [_try_page(run, *((summary, findings) if len(paths) == 1 else ())) for run in runs]
-        print_summary(summary, list(notes), "json" if as_json else form, None, findings, kinds, tokens)
+        steps = next_steps(runs[0], findings) if runs and len(paths) == 1 else []
+        form = "json" if as_json else form
+        print_summary(summary, list(notes), form, {"next": steps} if kinds else None, findings, kinds, tokens)
+        if form == "table":
+            print_next_steps(steps)
         for page in filter(None, pages):
             note(f"The report: {page}")
 
 
+def _describe(paths: Sequence[Path], chosen: Choices) -> None:
+    if len(paths) > 1:
+        raise BadInput("--describe takes one run, which keeps the sentences")
+    require_run(paths[0])
+    with write_run(paths[0]) as run:
+        run_command(describe_kinds, RunPlan(run, chosen))
+
+
+def print_next_steps(steps: Sequence[NextStep]) -> None:
+    if steps:
+        say("\nWhat to do next", "bold")
+    for number, step in enumerate(steps, start=1):
+        say(f"{number}. {step.text}")
+        for command in step.commands:
+            say(f"   {command}", "cyan")
+
+
 def _try_page(run: Run, summary: Summary | None = None, findings: Findings | None = None) -> Path | None:
     try:
-        return write_page(run, summary, findings)
+        return write_report(run, summary, findings)
     except OSError as error:
         note(f"warning: cannot write report.html in {run.folder}: {error.strerror}", "yellow")
         return None
@@ -93,17 +130,25 @@ def _refresh_page(folder: Path) -> None:
 
 
 def report_on(
-    run: Run, *, as_json: bool, usage: Mapping[str, Usage] | None = None, reused: Mapping[str, int] | None = None
+    run: Run,
+    *,
+    as_json: bool,
+    usage: Mapping[str, Usage] | None = None,
+    reused: Mapping[str, int] | None = None,
+    print_more: Callable[[], None] = lambda: None,
 ) -> Path:
-    """Print the run's tables and write its page. `usage` and `reused` are the command's own."""
+    """Write the run's page, and print its tables and what to do next. `usage` and `reused` are the command's own."""
     rows = rows_of(run)
     summary, findings = summarise(rows), Findings(rows, [run])
     own: dict[str, object] = {} if usage is None else {"usage": usage_json(usage)}
     reused = reused or reused_in(run)
     if own or any(reused.values()):  # Otherwise the result is just what `report` gives.
         own["reused"] = reused
-    page = write_page(run, summary, findings)
+    page = write_report(run, summary, findings)
     print_summary(summary, list(run.header.notes.values()), "json" if as_json else "table", own, findings)
+    if not as_json:
+        print_more()
+        print_next_steps(next_steps(run, findings))
     return page
 
 

@@ -3,9 +3,11 @@
 import logging
 import re
 import sys
-import time
+import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import orjson
 import rich.progress
@@ -57,36 +59,102 @@ class LogHandler(logging.Handler):
         note(f"warning: {record.getMessage()}" if warns else record.getMessage(), "yellow" if warns else "dim")
 
 
-class _Bars(Progress):
-    def __init__(self, bars: rich.progress.Progress) -> None:
-        self._bars = bars
+@dataclass(eq=False)
+class _Stage:
+    name: str
+    total: int | None
+    done: int = 0
+    branches: int = 0
+
+    @property
+    def played(self) -> str:
+        return f", {self.branches:,} branch{'es' if self.branches > 1 else ''} played" if self.branches else ""
+
+    def __str__(self) -> str:
+        return f"{self.name}{'' if self.total is None else f': {self.done}/{self.total}'}{self.played}"
+
+
+class _Shown(Progress, ABC):
+    def __init__(self) -> None:
+        self._latest = _Stage("Replaying", None)
+        """The stage that branches count towards. A command that replays one repair starts none."""
 
     def stage(self, name: str, total: int) -> Callable[[int], None]:
-        task = self._bars.add_task(name, total=total)
-        return lambda units: self._bars.advance(task, units)
-
-
-class _Lines(Progress):
-    """For a log file, where a bar cannot be redrawn."""
-
-    def stage(self, name: str, total: int) -> Callable[[int], None]:
-        done, last = 0, time.monotonic()
-        note(f"{name}: 0/{total}")
+        self._latest = stage = _Stage(name, total)
+        self._show(stage)
 
         def advance(units: int) -> None:
-            nonlocal done, last
-            done += units
-            if units and (done == total or time.monotonic() - last > _PLAIN_INTERVAL_SECONDS):
-                note(f"{name}: {done}/{total}")
-                last = time.monotonic()
+            stage.done += units
+            self._show(stage)
 
         return advance
+
+    def branch_played(self) -> None:
+        self._latest.branches += 1
+        self._show(self._latest)
+
+    @abstractmethod
+    def _show(self, stage: _Stage) -> None: ...
+
+
+class _Bars(_Shown):
+    def __init__(self, bars: rich.progress.Progress) -> None:
+        super().__init__()
+        self._bars, self._tasks = bars, dict[_Stage, rich.progress.TaskID]()
+
+    def _show(self, stage: _Stage) -> None:
+        if stage not in self._tasks:
+            self._tasks[stage] = self._bars.add_task(stage.name, total=stage.total)
+        done = stage.branches if stage.total is None else stage.done
+        self._bars.update(self._tasks[stage], completed=done, description=stage.name + stage.played)
+
+
+class _Lines(_Shown):
+    """For a log file, where a bar cannot be redrawn. A stage's start and end are written at once, and news between
+    them at the next `flush`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._written, self._lock = dict[_Stage, str](), threading.RLock()
+
+    def _show(self, stage: _Stage) -> None:
+        with self._lock:
+            is_new = stage not in self._written
+            self._written.setdefault(stage, "")
+            if stage.done == stage.total or (is_new and stage.total is not None):
+                self._write(stage)
+
+    def flush(self) -> None:
+        with self._lock:
+            for stage in self._written:
+                self._write(stage)
+
+    def _write(self, stage: _Stage) -> None:
+        if self._written[stage] != (line := str(stage)):
+            self._written[stage] = line
+            note(line)
+
+
+@contextmanager
+def _progress_lines() -> Iterator[Progress]:
+    lines, ended = _Lines(), threading.Event()
+
+    def keep_writing() -> None:
+        while not ended.wait(_PLAIN_INTERVAL_SECONDS):
+            lines.flush()
+
+    threading.Thread(target=keep_writing, daemon=True).start()
+    try:
+        yield lines
+    finally:
+        ended.set()
 
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     if not err.is_terminal:
-        yield _Lines()
+        with _progress_lines() as lines:
+            yield lines
         return
     columns = (
         rich.progress.TextColumn("{task.description}", markup=False),

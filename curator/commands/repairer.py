@@ -73,6 +73,8 @@ class Repairer:
         if candidates > 1 and isinstance(model, CuratorModel) and model.settings.temperature == 0:
             log.info("The curator samples its candidates at temperature %s.", SEARCH_TEMPERATURE)
             model = find_curator(remember["curator"] | {"temperature": SEARCH_TEMPERATURE}, {})
+        # That a curator may see the check's reason is for each command to say anew.
+        remember.get("curator", {}).pop("sees_reason", None)
         facts = addressed({**model.facts(), "seeds": [*seeds]}, model.settings)
         facts |= {"candidates": candidates} if candidates > 1 else {}
         system = order.system or _system_name(run, model, facts, f", best of {candidates}" if candidates > 1 else "")

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from actor_rl.models.files import Weights, find_folder, find_weights
 from curator.curators.chat_models import Model, portable, trained_for
-from curator.curators.prompt_text import Role, task_text
-from curator.curators.protocol import PROMPT_KEYS, Curator, CuratorSettings, JointCurator, prompts_for
+from curator.curators.prompt_text import Role
+from curator.curators.protocol import PROMPT_KEYS, SEES_REASON, Curator, CuratorSettings, JointCurator, prompts_for
 from curator.curators.provenance import Provenance, marked, read_provenance
 from replay.errors import BadInput
 from replay.protocols import Facts
@@ -96,7 +96,7 @@ class CuratorModel:
     @property
     def system(self) -> str:
         """The name that its rows go under, unless the user gives one."""
-        return marked(self._plain_name, self.mismatches)
+        return marked(self._plain_name, self.mismatches) + (SEES_REASON if self.settings.sees_reason else "")
 
     @property
     def _plain_name(self) -> str:
@@ -204,6 +204,6 @@ def render_curator_input(
         {"name": str(curator), "allow_mismatch": True, **settings}, prompts_for(failure.calls_tools), role
     )
     form = model.settings.form(role, PromptTokenizer(model.weights[role], model.settings).fits)
-    for messages in form.inputs(task_text(failure), failure.steps, step_id):
+    for messages in form.inputs(form.task(failure), failure.steps, step_id):
         return [{"role": message.role, "content": message.content} for message in messages]
     raise BadInput(f"{failure.id} does not fit the context of {curator}, even with its outputs cut")

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from curator.curators.prompt_text import parse_proposal, render_output
-from curator.curators.protocol import Curator, CuratorSettings
+from curator.curators.protocol import SEES_REASON, Curator, CuratorSettings
 from replay.endpoints.token_budget import CHARS_PER_TOKEN
 from replay.errors import BadInput
 from replay.protocols import Actor, Facts, Reply, Request
@@ -69,19 +69,26 @@ class OwnCurator:
 
     def __init__(self, curator: object) -> None:
         self._propose, self.system = _method(curator, "propose"), own_name(curator)
-        self.settings = CuratorSettings(name=OWN + self.system)
+        sees_reason = getattr(curator, "sees_reason", False) is True
+        self.settings = CuratorSettings(name=OWN + self.system, sees_reason=sees_reason)
+        self.system += SEES_REASON if sees_reason else ""
         self.nameless = is_nameless(curator)
 
     def facts(self) -> Facts:
-        return {"curator.model": self.settings.name}
+        told: Facts = {"curator.sees_reason": True} if self.settings.sees_reason else {}
+        return {"curator.model": self.settings.name, **told}
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Curator]:
         yield self
 
     async def propose(self, trajectory: Trajectory, draw: int = 0) -> Proposal:
+        shown = trajectory if self.settings.sees_reason else trajectory.without_reason()
+        proposal = self._checked(await _call(self._propose, shown, draw), trajectory)
+        return proposal.model_copy(update={"saw_reason": bool(shown.verdict and shown.verdict.reason)})
+
+    def _checked(self, given: object, trajectory: Trajectory) -> Proposal:
         """What it gives is held to the same rules as a model's text."""
-        given = await _call(self._propose, trajectory.without_reason(), draw)
         if isinstance(given, str):
             return parse_proposal(given, len(trajectory.steps))
         if not isinstance(given, Proposal | Repair):

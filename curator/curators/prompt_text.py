@@ -26,10 +26,26 @@ _SENTENCE_BREAK = re.compile(r"[.!?]\s+(?=(\w))")
 class PromptFormat:
     """How one role is asked, and how it answers. Steps count from 0 outside, and from `first_step` in the text."""
 
-    def __init__(self, role: Role, prompt: str, output_chars: int, first_step: int = 0, fits: Fits | None = None):
-        self.role, self.prompt = role, Prompt(prompt)
+    def __init__(
+        self,
+        role: Role,
+        prompt: str,
+        output_chars: int,
+        first_step: int = 0,
+        fits: Fits | None = None,
+        sees_reason: bool = False,
+    ):
+        self.role, self.prompt, self._sees_reason = role, Prompt(prompt), sees_reason
         self._output_chars, self._first_step, self._fits = output_chars, first_step, fits
         self._has_system_part = bool(_USER_PART.search(read_text(self.prompt.path)))
+
+    def reason(self, trajectory: Trajectory) -> str | None:
+        """The check's, if the user lets this curator see it."""
+        return trajectory.verdict.reason if self._sees_reason and trajectory.verdict else None
+
+    def task(self, trajectory: Trajectory) -> str:
+        reason = self.reason(trajectory)
+        return task_text(trajectory) + (f"\n\nWhy the check failed the episode: {reason}" if reason else "")
 
     def inputs(self, task: str, steps: Sequence[Step], step_id: int | None = None) -> Iterator[list[Message]]:
         """The versions of the input that fit, with ever shorter outputs. Every step is kept in each."""
@@ -48,7 +64,7 @@ class PromptFormat:
         return parse_proposal(raw, num_steps, self._first_step, step_id)
 
     def _render(self, task: str, steps: Sequence[Step], chars: int, step_id: int | None) -> list[Message]:
-        """The task and the steps, and nothing from the verifier. A decoder also gets its step."""
+        """The task and the steps. A decoder also gets its step."""
         shown = [
             {
                 "id": number,

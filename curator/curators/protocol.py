@@ -1,13 +1,14 @@
 """Curators: what reads a failure and proposes a repair."""
 
 import math
+import operator
 import random
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal, Protocol
 
 from pydantic import BeforeValidator, Field
 
-from curator.curators.prompt_text import Fits, PromptFormat, Role, task_text
+from curator.curators.prompt_text import Fits, PromptFormat, Role
 from replay.episode import derive_seed
 from replay.limits import MAX_OUTPUT_CHARS
 from replay.protocols import Actor, Reply, Request
@@ -18,11 +19,15 @@ PROMPT_KEYS: dict[Role, str] = {"joint": "prompt", "selector": "selector_prompt"
 GENERAL_PROMPTS = {key: f"prompts/curator/{role}_v1.txt" for role, key in PROMPT_KEYS.items()}
 APPWORLD_PROMPTS = {key: f"prompts/factorized_curator/{role}_v1.txt" for role, key in PROMPT_KEYS.items()}
 """These speak of no particular world."""
+SEES_REASON = " (sees the check's reason)"
+"""Follows the name of such a system."""
 UNREADABLE = Proposal(raw="", repair=None, reason="the trajectory has no step, or does not fit the curator's context")
 
 
 class Curator(Protocol):
     """Reads a failed trajectory, and proposes a step to go back to and a hint.
+
+    The trajectory's verdict has the check's reason only if the curator has the attribute `sees_reason = True`.
 
     Example:
         class LastStep:
@@ -46,7 +51,7 @@ class CuratorSettings(ModelSettings):
     incidental: ClassVar[set[str]] = ModelSettings.incidental | {
         *("decoder", "base", "base_revision", "selector_prompt", "decoder_prompt")
     }
-    optional: ClassVar[set[str]] = ModelSettings.optional | {"first_step", "abstain_below"}
+    optional: ClassVar[set[str]] = ModelSettings.optional | {"first_step", "abstain_below", "sees_reason"}
 
     decoder: str = Field(default="", description="The model that writes the hint, if `name` is only to pick the step.")
     base: str = Field(default="", description="The model to put the adapter on, in place of the one that it names.")
@@ -68,9 +73,15 @@ class CuratorSettings(ModelSettings):
         le=1,
         description="Decline when the confidence is lower. With 0 it never does, and rows record the confidence.",
     )
+    sees_reason: bool = Field(
+        default=False,
+        exclude_if=operator.not_,
+        description="Show the curator the check's reason, which may hold the answer. Its rows say so.",
+    )
 
     def form(self, role: Role, fits: Fits | None = None) -> PromptFormat:
-        return PromptFormat(role, getattr(self, PROMPT_KEYS[role]), self.output_chars, self.first_step, fits)
+        prompt = getattr(self, PROMPT_KEYS[role])
+        return PromptFormat(role, prompt, self.output_chars, self.first_step, fits, self.sees_reason)
 
 
 NamedCurator = Annotated[CuratorSettings, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)]
@@ -88,12 +99,13 @@ class HintWriter:
         self, trajectory: Trajectory, draw: int, step_id: int | None = None
     ) -> tuple[Proposal, Reply | None]:
         seed, steps = derive_seed(trajectory.id, *([draw] if draw else [])), trajectory.steps
-        for messages in self._form.inputs(task_text(trajectory), steps, step_id) if steps else ():
+        for messages in self._form.inputs(self._form.task(trajectory), steps, step_id) if steps else ():
             if reply := await self._model.reply(Request(messages, seed, self._max_tokens)):
                 used = {
                     "tokens": reply.tokens,
                     "prompt_tokens": reply.prompt_tokens,
                     "cached_tokens": reply.cached_tokens,
+                    "saw_reason": bool(self._form.reason(trajectory)),
                 }
                 proposal = self._form.parse(reply.text, len(steps), step_id).model_copy(update=used)
                 return self._weigh(proposal, reply), reply

@@ -18,7 +18,7 @@ from actor_rl.models.tree_attention import allow_short_masks
 from actor_rl.trainer.ranks import current_ranks
 from actor_rl.trainer.token_policy import final_states, scoring, token_logprobs
 from actor_rl.vllm.host import Served
-from curator.curators.prompt_text import PromptFormat, task_text
+from curator.curators.prompt_text import PromptFormat
 from curator.curators.prompt_tokens import PromptTokenizer
 from replay.branching.scheduling import together
 from replay.errors import BadInput, Fatal
@@ -106,7 +106,7 @@ class ScoringSelector(ABC):
 
     def options(self, trajectory: Trajectory) -> StepOptions | None:
         steps = trajectory.steps
-        messages = next(self._form.inputs(task_text(trajectory), steps), None) if steps else None
+        messages = next(self._form.inputs(self._form.task(trajectory), steps), None) if steps else None
         options = tuple(self._reader.answer(self._form.output(step_id)) for step_id in range(len(steps)))
         return StepOptions(self._reader.prompt(messages), options) if messages else None
 

@@ -186,6 +186,8 @@ def _warnings(rows: Sequence[Row], replaced: int) -> list[str]:
     searched = {row.system for row in rows if row.search}
     mixed = sorted({row.system for row in rows if row.system in searched and row.status == "ok" and not row.search})
     warnings += [f"{name} has rows both from a search and from one guess, which are not alike." for name in mixed]
+    told = sorted({row.system for row in rows if row.saw_reason})
+    warnings += [f"{name} saw the check's reason, which may hold the answer." for name in told]
     if replaced:
         warnings.append(f"{replaced} row(s) are given twice with different results. The later one counts.")
     return warnings

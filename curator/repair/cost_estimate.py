@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from curator.curators.prompt_text import task_text
 from curator.curators.protocol import CuratorSettings
 from curator.repair.search import finalists, screening_seeds
 from replay.actions.conversation import exchange, opening
@@ -167,7 +166,7 @@ class RepairEstimator:
             return
         stored = [self.run.proposals.get(proposal_key(self.system, trajectory.id, n)) for n in range(self.candidates)]
         missing = stored.count(None)
-        read = guess_tokens(next(self._form.inputs(task_text(trajectory), trajectory.steps)))
+        read = guess_tokens(next(self._form.inputs(self._form.task(trajectory), trajectory.steps)))
         self.estimate.add(
             "curator", _mean([Usage(requests=1, prompt_tokens=read, tokens=_PROPOSAL_TOKENS)], missing), missing
         )

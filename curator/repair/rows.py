@@ -180,7 +180,7 @@ def proposal_row(
     replayer: Replayer, system: System, trajectory: Trajectory, proposal: Proposal, seeds: Sequence[int]
 ) -> Row:
     """Before any replay. For a proposal without a repair, it is final."""
-    said = {key: getattr(proposal, key) for key in ("repair", "step_probabilities", "confidence")}
+    said = {key: getattr(proposal, key) for key in ("repair", "step_probabilities", "confidence", "saw_reason")}
     if proposal.repair is None:
         said |= {"status": "abstained" if proposal.abstained else "invalid", "raw": proposal.raw}
         said |= {"reason": proposal.reason}

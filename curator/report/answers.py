@@ -168,7 +168,8 @@ def describe_row(row: Row) -> str:
     """Such as: step 2, 'Read every page.', U = +1.12."""
     u = row_utility(row)
     said = f"step {row.repair.step_id}, '{row.repair.repair_hint}'" if row.repair else row.status
-    return ", ".join(filter(None, (said, row.reason if u is None else describe_utility(row))))
+    told = "from the check's reason" if row.saw_reason else None
+    return ", ".join(filter(None, (said, told, row.reason if u is None else describe_utility(row))))
 
 
 def describe_utility(row: Row) -> str:

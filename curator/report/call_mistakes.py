@@ -1,5 +1,6 @@
 """The mistakes of an agent that calls tools: those that its own calls show, and those that a pass shows."""
 
+import itertools
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -72,12 +73,10 @@ def calls_of(steps: Sequence[Step]) -> list[Made]:
 
 def symptoms(opening: Trajectory, steps: Sequence[Step]) -> Iterator[Mistake]:
     """What looks wrong in the calls themselves, in their order. `steps` are a whole episode after `opening`."""
-    calls, tools = calls_of(steps), {_tool_name(tool) for tool in opening.tools}
+    offered = itertools.chain(opening.tools, *(step.tools or () for step in steps))
+    calls, tools, seen = calls_of(steps), set(map(_tool_name, offered)), list(_read_before(opening, steps))
     if tools and steps and not calls:
         yield Mistake("Answers without calling a tool", step_id=0, before=steps[0].reply)
-    told = [opening.instruction, *(message.content for message in opening.messages)]
-    heard = [" ".join([step.output, *(message.content for message in step.followup)]) for step in steps]
-    seen = [text.casefold() for text in (" ".join(told), *heard)]
     for made in calls:
         name = made.call.name
         if made.call.failed and tools and name not in tools:
@@ -122,6 +121,15 @@ def instead(mistake: Mistake, ours: Sequence[Step], theirs: Sequence[Step]) -> s
     lacking = _unmatched(calls_of(theirs), calls_of(ours))[:_SHOWN_CALLS]
     same = (place for place, made in enumerate(lacking) if mistake.before.startswith(f"{made.call.name}("))
     return "\n".join(show_call(made.call) for made in lacking[: next(same, len(lacking)) + 1])
+
+
+def _read_before(opening: Trajectory, steps: Sequence[Step]) -> Iterator[str]:
+    """For each step, what the actor had newly been given to read."""
+    texts = [opening.instruction, *(message.content for message in opening.messages)]
+    for step in steps:
+        rewritten = (message.content for message in step.saw or () if message.role != "assistant")
+        yield " ".join([*texts, *rewritten]).casefold()
+        texts = [step.output, *(message.content for message in step.followup)]
 
 
 def _unfounded(made: Made, seen: Sequence[str]) -> Iterator[Mistake]:

@@ -12,7 +12,7 @@ COLUMNS = {
     **{"num_steps": "int64", "step_id": "Int64", "repair_hint": "string", "u": "float64", "u_all": "float64"},
     **{"effect": "string", "repaired": "boolean", "passes_unaided": "boolean"},
     **{"hint_passes": "Int64", "base_passes": "Int64", "hint_score": "float64", "base_score": "float64"},
-    **{"leak": "bool", "reason": "string"},
+    **{"leak": "bool", "saw_reason": "bool", "reason": "string"},
 }
 """With their types in pandas. What was not measured is missing, and never zero."""
 
@@ -33,7 +33,7 @@ def _line(row: Row) -> dict[str, Any]:
     line = row.model_dump(include=set(COLUMNS)) | (row.repair.model_dump() if row.repair else {})
     line |= {"scenario": scenario_of(row.task_id, row.scenario), "control_of": row.control and row.control.of}
     line |= {"u": row_utility(row), "u_all": 0.0 if row.status in NO_REPAIR else row_utility(row)}
-    line["effect"] = effect_of(row)
+    line |= {"effect": effect_of(row), "saw_reason": row.saw_reason}
     if row.status == "quarantined":
         return line
     line |= {"repaired": is_repaired(row), "hint_passes": 0}

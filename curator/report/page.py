@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, starmap
 from pathlib import Path
 from urllib.parse import quote
@@ -33,7 +34,16 @@ _CODE = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 _PAGE = "report.html"
 
 
-def write_page(run: Run, summary: Summary | None = None, findings: Findings | None = None) -> Path:
+@dataclass(frozen=True)
+class NextStep:
+    text: str
+    """Words in backticks are code."""
+    commands: Sequence[str] = ()
+
+
+def write_page(
+    run: Run, summary: Summary | None = None, findings: Findings | None = None, steps: Sequence[NextStep] = ()
+) -> Path:
     """`summary` and `findings` are those of this run alone."""
     summary = summary or summarise(rows_of(run))
     findings = findings or Findings(rows_of(run), [run])
@@ -51,6 +61,7 @@ def write_page(run: Run, summary: Summary | None = None, findings: Findings | No
         summary=summary,
         findings=findings,
         few={answer.system for answer in findings.answers if answer.clarity == "few"},
+        steps=steps,
         terms=TERMS,
         meanings=MEANINGS,
         method=METHOD,

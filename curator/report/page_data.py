@@ -19,6 +19,7 @@ from replay.records import Branch, Episode, Row, Step, Verdict
 
 _SHOWN_CHARS, _BRIEF_CHARS = 4000, 300
 _OPENING_FENCE, _CLOSING_FENCE = re.compile(r"`{3,20}[\w+-]{0,20}\Z"), re.compile(r"\A`{3,}")
+CHECK_LABEL = "The check"
 Part = tuple[str, str]
 """A piece of a step: "words", "code", "output", "error" or "user", and its text."""
 
@@ -35,6 +36,7 @@ def index_entry(failure: Failure, kind: int, stuck: int) -> dict[str, Any]:
             "effect": effect_of(row),
             "repaired": None if row.status == "quarantined" else is_repaired(row),
             "leak": row.leak,
+            "told": row.saw_reason,
         }
         for row in failure.rows
     ]
@@ -64,7 +66,7 @@ def example_lines(kind: Kind) -> list[tuple[str, str]]:
         "Task": brief(example.task),
         "Before": example.before or left_out,
         "It got": brief(example.result),
-        "The check": brief(example.reason),
+        CHECK_LABEL: brief(example.reason),
         "Hint": example.hint if example.after else "",
         "After": after if example.after else "",
     }

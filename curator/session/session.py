@@ -63,6 +63,7 @@ class Session:
         """For a run that `setup.bind` has accepted."""
         Ledger(run.folder, setup.settings.engine).require_permission()
         self.forget_strangers(setup, run, trajectories=False)
+        run.on_branch = self.progress.branch_played
         async with self._opened((run.folder, setup.name, digest(setup.facts)), self._replayer(setup, run)) as replayer:
             yield replayer
 

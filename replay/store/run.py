@@ -133,6 +133,8 @@ class Run:
         """By kind, how many records this command needed and found, and how many it made."""
         self.played: Counter[str] = Counter()
         self._counted: set[int] = set()
+        self.on_branch: Callable[[], None] = lambda: None
+        """Called for each branch that this command plays."""
         self.header = _without_keys(read_record(folder / HEADER, Header)) if (folder / HEADER).is_file() else Header()
         self.trajectories = self._open_log("trajectories", Trajectory, lambda t: t.id)
         self.branches = self._open_log("branches", Branch, _key_of)
@@ -160,6 +162,8 @@ class Run:
         if (mark := hash((kind, key))) not in self._counted:
             self._counted.add(mark)
             (self.reused if reused else self.played)[kind] += 1
+            if kind == "branches" and not reused:
+                self.on_branch()
 
     def judged_actors(self) -> list[str]:
         """Until an episode of an actor has been judged, a mistyped setting of it can still be corrected."""

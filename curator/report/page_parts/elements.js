@@ -54,7 +54,8 @@ function badges(row) {
   return element("span", "badges",
     replayed && element("span", row.repaired ? "good" : "quiet", row.repaired ? "repaired" : "not repaired"),
     element("span", { helped: "good", harmed: "bad", "no effect": "quiet" }[row.effect] ?? "warn", EFFECTS[row.effect] + u),
-    row.leak && element("span", "warn", "gives the answer away"));
+    row.leak && element("span", "warn", "gives the answer away"),
+    row.told && element("span", "warn", "saw the check's reason"));
 }
 
 function hintOf(row) {
