@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import fmean
 
 from curator.report.failures import Failure, gather_failures
-from curator.report.kinds import group_failures
+from curator.report.kinds import Kind, group_failures
 from curator.starter import program
 from curator.starter.mistakes import mistakes_of, option_rates
 from curator.starter.tasks import StarterTask, starter_tasks
@@ -45,8 +45,14 @@ def true_mistakes(task: StarterTask, trajectory: Trajectory) -> set[str]:
 
 def agreement(labels: Sequence[Hashable], truths: Sequence[set[str]]) -> tuple[float, float, float]:
     """Over all pairs of failures: precision, recall and F1 of "is in one group" against "shares a true mistake"."""
+    return overlap([{label} for label in labels], truths)
+
+
+def overlap(groups: Sequence[set[Hashable]], truths: Sequence[set[str]]) -> tuple[float, float, float]:
+    """The same, where a failure may be in several groups."""
     pairs = Counter(
-        (labels[a] == labels[b], bool(truths[a] & truths[b])) for a, b in itertools.combinations(range(len(labels)), 2)
+        (bool(groups[a] & groups[b]), bool(truths[a] & truths[b]))
+        for a, b in itertools.combinations(range(len(groups)), 2)
     )
     both = pairs[True, True]
     precision, recall = both / max(both + pairs[True, False], 1), both / max(both + pairs[False, True], 1)
@@ -62,10 +68,15 @@ def purity(labels: Sequence[Hashable], truths: Sequence[set[str]]) -> float:
     return sum(shared) / len(labels)
 
 
-def groupings(failures: Sequence[Failure]) -> Mapping[str, list[Hashable]]:
-    kinds = {f: kind.id if kind.shared else f.id for kind in group_failures(failures) for f in kind.failures}
+def groupings(
+    failures: Sequence[Failure], kinds: Sequence[Kind], truths: Sequence[set[str]]
+) -> Mapping[str, list[Hashable]]:
+    """A failure of unknown cause is a group of its own."""
+    ours = {f: kind.id if kind.shared else f.id for kind in kinds for f in kind.failures}
+    frequency = Counter(itertools.chain(*truths))
     return {
-        "the report's kinds": [kinds[f] for f in failures],
+        "the report's kinds": [ours[f] for f in failures],
+        "the commonest truth": [max(sorted(truth), key=frequency.__getitem__) for truth in truths],
         "the same hint": [next((r.repair.repair_hint for r in f.attempts if r.repair), f.id) for f in failures],
         "the same scenario": [scenario_of(f.task_id) for f in failures],
     }
@@ -76,7 +87,8 @@ def measure(folder: Path) -> None:
     with read_run(folder) as run:
         failures = gather_failures(run.rows, [run])
         truths = [true_mistakes(tasks[failure.task_id], run.find(failure.id)) for failure in failures]
-        found = groupings(failures)
+        kinds = group_failures(failures)
+        found = groupings(failures, kinds, truths)
     several = sum(len(truth) > 1 for truth in truths)
     print(f"{folder}: {len(failures)} failures, {len(set().union(*truths))} true kinds, {several} with several")
     print(f"{'grouped by':22}{'groups':>8}{'purity':>8}{'precision':>11}{'recall':>8}{'F1':>6}")
@@ -86,6 +98,8 @@ def measure(folder: Path) -> None:
     for name, own in trials.items():
         figures = map(fmean, zip(*((purity(ls, truths), *agreement(ls, truths)) for ls in own), strict=True))
         print("{:22}{:8}{:8.2f}{:11.2f}{:8.2f}{:6.2f}".format(name, len(set(own[0])), *figures))
+    every = [{label, *(k.id for k in kinds if f in k.also)} for f, label in zip(failures, ours, strict=True)]
+    print("{:38}{:11.2f}{:8.2f}{:6.2f}".format("the kinds, with `also_in`", *overlap(every, truths)))
 
 
 if __name__ == "__main__":

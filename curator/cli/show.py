@@ -11,7 +11,7 @@ from curator.cli.terminal import new_table, out, plain, print_json, say
 from curator.cli.views import outcome_text, print_quarantined, print_trajectory
 from curator.evaluation.metrics import row_utility
 from curator.repair.repeats import rows_of
-from curator.report.answers import describe_row
+from curator.report.answers import describe_row, lost_hint
 from curator.report.findings import Findings
 from curator.report.mistakes import one_line
 from replay.store.run import Run, read_run
@@ -69,6 +69,8 @@ def _read(run: Run, which: str) -> None:
     rows = rows_of(run, trajectory.id)
     for row in rows:
         say(f"{row.system}: {describe_row(row)}")
+        if lost := lost_hint(row):
+            say(lost, "yellow")
     tried = {row.repair for row in rows}
     for stored in run.proposals:
         repair = stored.proposal.repair

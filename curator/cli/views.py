@@ -9,7 +9,7 @@ from rich.text import Text
 from curator.cli.terminal import figure_columns, new_table, out, plain, print_json, say
 from curator.evaluation.metrics import row_utility
 from curator.repair.cost_estimate import Estimate
-from curator.report.answers import describe_utility
+from curator.report.answers import describe_utility, lost_hint
 from curator.report.costs import incidents
 from curator.report.failures import parting_step
 from curator.report.page_data import step_parts
@@ -48,6 +48,8 @@ def print_trajectory(trajectory: Trajectory) -> None:
         out.rule(f"Step {step_id}", align="left", style="dim")
         if step.reply or step.calls is None:
             say(step.reply)
+        if step.error:
+            say(step.error, "red")
         if step.calls is None:
             say(step.output.rstrip(), "cyan")
         for call in step.calls or ():
@@ -92,6 +94,8 @@ def print_repair(run: Run, row: Row) -> None:
     say(f"No utility: {row.reason}" if row_utility(row) is None else describe_utility(row), "bold")
     if row.drift:
         say(f"The output of step(s) {', '.join(map(str, row.drift))} drifted harmlessly from the record.", "dim")
+    if lost := lost_hint(row):
+        say(lost, "yellow")
 
 
 def print_quarantined(lines: Sequence[str]) -> None:

@@ -64,7 +64,7 @@ class Gain:
         families = np.unique([scenario_of(row.task_id, row.scenario) for row, _ in values], return_inverse=True)[1]
         actors = np.unique([row.actor for row, _ in values], return_inverse=True)[1]
         sums = np.zeros((families.max() + 1, actors.max() + 1, 1, 2))
-        np.add.at(sums, (families, actors, 0), [(value, 1) for _, value in values])
+        np.add.at(sums[:, :, 0], (families, actors), [(value, 1) for _, value in values])
         estimate = Estimate(sums, draw_scenarios(len(sums)))
         enough = cases >= FEWEST_FAILURES and scenarios >= FEWEST_SCENARIOS
         return cls(cases, scenarios, float(estimate.values[0]), estimate.interval(0, _GAIN) if enough else None)
@@ -170,6 +170,12 @@ def describe_row(row: Row) -> str:
     said = f"step {row.repair.step_id}, '{row.repair.repair_hint}'" if row.repair else row.status
     told = "from the check's reason" if row.saw_reason else None
     return ", ".join(filter(None, (said, told, row.reason if u is None else describe_utility(row))))
+
+
+def lost_hint(row: Row) -> str | None:
+    if row.hint_lost is None:
+        return None
+    return f"From step {row.hint_lost} on, the program's history no longer had the hint's place."
 
 
 def describe_utility(row: Row) -> str:

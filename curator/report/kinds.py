@@ -131,7 +131,7 @@ def _by_helpful_hint(failures: Sequence[Failure]) -> dict[Failure, list[Clue]]:
     groups = defaultdict[int, list[Failure]](list)
     for failure, label in zip(hints, own_groups(labels), strict=True):
         groups[label].append(failure)
-    found = {}
+    found: dict[Failure, list[Clue]] = {}
     for members in groups.values():
         usual = Counter(hints[failure] for failure in members).most_common(1)[0][0]
         found |= {f: [Clue(Mistake(f"Needs a hint such as “{one_line(usual)}”"), hint=hints[f])] for f in members}

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from curator.evaluation.metrics import effect_of, is_repaired, row_utility
-from curator.report.answers import counted
+from curator.report.answers import counted, lost_hint
 from curator.report.costs import incidents
 from curator.report.failures import Failure, parting_step
 from curator.report.kinds import Kind
@@ -105,7 +105,11 @@ def chunk(failure: Failure) -> str:
         "text": shorten(failure.instruction, _SHOWN_CHARS),
         "original": episode(trajectory, trajectory.verdict) if trajectory else None,
         "rows": [
-            {"reason": row.reason, "raw": shorten(row.raw or "", _SHOWN_CHARS), "pairs": list(replays(row))}
+            {
+                "reason": row.reason or lost_hint(row),
+                "raw": shorten(row.raw or "", _SHOWN_CHARS),
+                "pairs": list(replays(row)),
+            }
             for row in failure.rows
         ],
     }
@@ -120,7 +124,7 @@ def step_parts(step: Step) -> list[Part]:
         parts = [("words", before), ("code", step.code), ("words", _CLOSING_FENCE.sub("", after.strip()).strip())]
         parts.append(("error" if step.failed else "output", step.output))
     else:
-        parts = [("words", step.reply)]
+        parts = [("words", step.reply), ("error", step.error or "")]
         for call in step.calls:
             parts += [("code", show_call(call)), ("error" if call.failed else "output", call.result or "")]
     parts += [("user", message.content) for message in step.followup]
