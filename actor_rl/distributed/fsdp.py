@@ -60,7 +60,9 @@ class Sharder:
             "reshard_after_forward": True,
         }
 
-    def shard(self, model: PreTrainedModel, whole: Collection[torch.nn.Parameter] = ()) -> Root:
+    def shard(
+        self, model: PreTrainedModel, whole: Collection[torch.nn.Parameter] = (), *, in_float32: bool = False
+    ) -> Root:
         """From host memory, a layer at a time. Every rank keeps all of the parameters in `whole`."""
         if not isinstance(layers := getattr(model.get_decoder(), "layers", None), torch.nn.ModuleList):
             raise BadInput(f"FSDP finds no layers to split in {type(model).__name__}. Launch it without --use_fsdp.")
@@ -68,7 +70,7 @@ class Sharder:
             parameter.data = parameter.data.to(self._device)
         root = Root(model)
         for module in (*layers, root):
-            fully_shard(module, ignored_params=set(whole), **self._options)
+            fully_shard(module.float() if in_float32 else module, ignored_params=set(whole), **self._options)
             assert isinstance(module, FSDPModule)
             # The loss is already divided by the tokens of the whole batch.
             module.set_gradient_divide_factor(1.0)

@@ -83,20 +83,20 @@ def _assist(spec: LearnersSpec, ranks: Ranks) -> None:
     obey({name: RankLearner(learner) for name, learner in learners.items()}, ranks)
 
 
-def _load(spec: LearnersSpec, device: str) -> tuple[PreTrainedModel, dict[str, Trainable]]:
+def _load(spec: LearnersSpec, device: str, *, to_shard: bool = False) -> tuple[PreTrainedModel, dict[str, Trainable]]:
     specs, train = spec.specs, spec.train
     name, first = next(iter(specs.items()))
     model = load_base(first.start, spec.model.model_copy(update={"device": device}))
     torch.manual_seed(spec.seed)
     if not spec.adapters:
-        return model, {name: every_weight(model, train)}
+        return model, {name: every_weight(model, train, to_shard=to_shard)}
     adapter_set, lora = AdapterSet(model), spec.lora or Lora()
     return model, {name: one_adapter(adapter_set, name, own.start, lora, train) for name, own in specs.items()}
 
 
 def _build(spec: LearnersSpec, ranks: Ranks) -> tuple[PreTrainedModel, dict[str, Trainable], dict[str, Learner[Any]]]:
     device = device_for(spec.model)
-    model, trainables = _load(spec, "cpu" if ranks.sharded else str(device))
+    model, trainables = _load(spec, "cpu" if ranks.sharded else str(device), to_shard=ranks.sharded)
     policies = {name: spec.specs[name].policy(own.live, own.reference) for name, own in trainables.items()}
     if ranks.sharded:
         limits = {name: policy.tree_limit for name, policy in policies.items()}  # It runs the model, while it is whole.
@@ -125,6 +125,6 @@ def _shard(model: PreTrainedModel, trainables: dict[str, Trainable], sharder: Sh
     # FSDP moves each whole parameter to the GPU before it splits it. Whatever still refers to one keeps it there.
     trainables[name] = replace(trainables[name], parameters=())
     with trainables[name].reference() as fixed:
-        roots = sharder.shard(model), sharder.shard(fixed)
+        roots = sharder.shard(model, in_float32=True), sharder.shard(fixed)
     trainables[name] = replace(trainables[name], parameters=list(model.parameters()))
     return roots

@@ -20,7 +20,7 @@ class Need:
     fixed: int
     """Whatever the batch."""
     most: int
-    """With the longest sequences that the settings allow."""
+    """With the batch that was asked about."""
 
 
 class Footprint:
@@ -41,7 +41,8 @@ class Footprint:
         width = channels * (getattr(config, "num_key_value_heads", None) or heads)
         # Each sequence keeps its cache, and a batch has a packed copy.
         copies = sequences + min(sequences, self._settings.batch_size)
-        return Need(fixed, fixed + 2 * config.num_hidden_layers * width * self._size * tokens * copies)
+        held = min(tokens, self.context) * copies + (self._settings.cache_tokens if tokens else 0)
+        return Need(fixed, fixed + 2 * config.num_hidden_layers * width * self._size * held)
 
     def training(self, lora: Lora | None, tokens: int, *, checkpointing: bool) -> Need:
         """`tokens` are those of one pass. Without `lora`, every weight is trained beside a fixed copy."""

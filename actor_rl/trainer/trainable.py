@@ -28,10 +28,11 @@ class Trainable:
     """What `publish` would write of whole weights, in host memory."""
 
 
-def every_weight(model: PreTrainedModel, settings: PolicyGradient) -> Trainable:
+def every_weight(model: PreTrainedModel, settings: PolicyGradient, *, to_shard: bool = False) -> Trainable:
+    """A model that is `to_shard` becomes float32 only as it is split, so that no rank holds all of it that way."""
     reference = copy.deepcopy(model).requires_grad_(False)
     # In half precision an update of a few millionths is rounded away.
-    _prepare(model.float(), settings)
+    _prepare(model if to_shard else model.float(), settings)
     dtype = reference.dtype
 
     def state() -> dict[str, torch.Tensor]:

@@ -1,6 +1,7 @@
 """The routes of a vLLM server, as its release 0.35 has them."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -21,6 +22,7 @@ _DEV_MODE = "Start it with VLLM_SERVER_DEV_MODE=1."
 _SLEEP_MODE = "Start it with VLLM_SERVER_DEV_MODE=1 and --enable-sleep-mode."
 _LORA_MODE = "Start it with VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and --enable-lora."
 # What a request leaves out, vLLM takes from the model's generation_config.json. Qwen3's has top_k and top_p.
+TEXT_ONLY = "For a model with a vision tower, such as Qwen3.5, it needs --language-model-only."
 _PLAIN = {
     **{"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "watermarking": False},
     **{"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0},
@@ -63,6 +65,14 @@ class Completion(BaseModel):
 class _Completions(BaseModel):
     choices: tuple[Completion]
     usage: dict[str, Any] | None = None
+
+
+class _System(BaseModel):
+    pip_packages: str | None = None
+
+
+class _Info(BaseModel):
+    system_env: _System
 
 
 class _Version(BaseModel):
@@ -160,7 +170,7 @@ class Server:
         try:
             await self._call("/collective_rpc", reload, _DEV_MODE)
         except Fatal as error:
-            raise Fatal(f"{error} It must be able to read {folder.resolve()}.") from error
+            raise Fatal(f"{error} It must be able to read {folder.resolve()}. {TEXT_ONLY}") from error
 
     @asynccontextmanager
     async def replacing(self, version: str, *, asleep: bool = False) -> AsyncIterator[None]:
@@ -204,6 +214,14 @@ class Server:
 
     async def workers(self) -> int:
         return self._read(_World, await self._call("/get_world_size", None, _DEV_MODE)).world_size
+
+    async def packages(self) -> dict[str, str]:
+        """The versions of torch and its like in the server's environment. It cannot always tell."""
+        try:
+            lines = self._read(_Info, await self._call("/server_info", None, _DEV_MODE)).system_env.pip_packages
+        except Fatal:
+            return {}
+        return dict(re.findall(r"^(\S+)==(\S+)$", lines or "", re.MULTILINE))
 
     async def once(self, route: str, body: dict[str, Any], advice: str = "") -> None:
         """For a part of a weight transfer. Sent again, it would wait for tensors that never come."""

@@ -7,17 +7,19 @@ is given CUDA IPC handles, through which it reads the tensors where they are.
 import asyncio
 import base64
 import pickle
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
+from importlib import metadata
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch.multiprocessing.reductions import reduce_tensor
 
-from actor_rl.vllm.server import Server
+from actor_rl.vllm.server import TEXT_ONLY, Server
 from replay.branching.scheduling import together
 from replay.errors import BadInput, Fatal
 
@@ -44,7 +46,7 @@ class Transfer(ABC):
                 "shapes": [list(tensor.shape) for tensor in chunk.values()],
             }
             await self._send(chunk, described)
-        await self._post("/finish_weight_update", {})
+        await self._server.once("/finish_weight_update", {}, TEXT_ONLY)
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -99,6 +101,7 @@ class NcclTransfer(Transfer):
 
     async def open(self) -> None:
         size = 1 + await self._server.workers()
+        await self._require_same_nccl()
         self._group, self._device, connect, unique_id = new_group(size)
 
         def join() -> None:
@@ -111,6 +114,17 @@ class NcclTransfer(Transfer):
             await self._post("/init_weight_transfer_engine", {"init_info": info})
 
         await together([_on_thread(join), invite()])
+
+    async def _require_same_nccl(self) -> None:
+        """NCCL refuses ranks of different versions, and each release of torch brings its own."""
+        theirs = await self._server.packages()
+        ours = {str(own.name): own.version for own in metadata.distributions()}
+        served, installed = _nccl_in(theirs), _nccl_in(ours)
+        if served and installed and served.isdisjoint(installed):
+            raise BadInput(
+                f"{self._server.url} has NCCL {max(served)}, and this process {max(installed)}. Install the server's "
+                f'torch here, {theirs.get("torch", "")}, or set train.weight_transfer = "disk".'
+            )
 
     async def close(self) -> None:
         if self._group:
@@ -129,6 +143,10 @@ class NcclTransfer(Transfer):
 
 
 TRANSFERS: dict[str, type[Transfer]] = {"ipc": IpcTransfer, "nccl": NcclTransfer}
+
+
+def _nccl_in(packages: Mapping[str, str]) -> set[str]:
+    return {version for name, version in packages.items() if re.match("nvidia.nccl.cu", name)}
 
 
 def visible_gpus() -> dict[str, torch.device]:

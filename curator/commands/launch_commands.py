@@ -111,6 +111,8 @@ def _server(role: str, serving: Serving, models: Sequence[ModelSettings], config
         # With more API processes, vLLM refuses to load adapters.
         command += ["--data-parallel-size", str(copies), "--api-server-count", "1"]
     command += ["--logprobs-mode", "processed_logprobs"] if trained else []
+    # An update must hold every tensor that the server loaded, and the trainer has no vision tower.
+    command += ["--language-model-only"] if trained and not rank else []
     environment = {"VLLM_SERVER_DEV_MODE": "1"} if trained and (trained.share_gpus or not rank) else {}
     if trained and trained.share_gpus:
         command += ["--enable-sleep-mode", "--gpu-memory-utilization", _SHARED_MEMORY]

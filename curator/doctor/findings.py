@@ -30,7 +30,7 @@ class Forecast:
 
     def __str__(self) -> str:
         times = dict.fromkeys(map(_duration, (self.least_seconds, self.most_seconds)))
-        memory = f", up to {gib(self.memory_bytes)}" if self.memory_bytes else ""
+        memory = f", about {gib(self.memory_bytes)}" if self.memory_bytes else ""
         return f"Estimate for {self.work}: {self.tokens:,} tokens, {' to '.join(times)}{memory}"
 
 

@@ -92,7 +92,7 @@ class Rehearsal:
         engine = whole.engine.model_copy(update={"memo": ""})
         setup = ActorSetup(Plan(whole.model_copy(update={"actor": actor.model_copy(update=short), "engine": engine})))
         assert isinstance(setup.actor, Model)
-        need = _sampling(setup.actor, whole.concurrency)
+        size = _to_sample(setup.actor)
         task_ids = setup.tasks.select(part.tasks) if part.tasks else sorted(setup.tasks.task_ids())
         task_id = min(task_ids, key=lambda own: own in setup.no_hints)
         with write_run(self._plan.scratch / f"episode-{number}") as run:
@@ -114,6 +114,7 @@ class Rehearsal:
         seconds *= max(1, usual.tokens / max(1, written))
         self._episode = episode
         self._episode_tokens = 2 * usual.prompt_tokens // usual.requests if cut else last.prompt_tokens + last.tokens
+        need = size and size.sampling(min(whole.concurrency, part.episodes), self._episode_tokens)
         like = f"of an assumed {usual.requests} steps" if cut else "like it"
         work, total = f"up to {part.episodes:,} episodes and branches {like}", seconds * part.episodes
         forecast = Forecast(work, usual.total * part.episodes, total / whole.concurrency, total)
@@ -126,12 +127,14 @@ class Rehearsal:
     async def _ask(self, part: Asking) -> Finding:
         model = curator_in(self._engine, part.curator)
         settings = model.settings
-        need = _sampling(next(iter(model.parts.values())), settings.batch_size)
+        size = _to_sample(next(iter(model.parts.values())))
         async with model.open() as curator:
             began = time.perf_counter()
             proposal = await curator.propose(self._episode)
             seconds = (time.perf_counter() - began) * part.proposals
         tokens = (proposal.prompt_tokens + proposal.tokens) * part.proposals
+        longest = max(proposal.prompt_tokens + proposal.tokens, self._episode_tokens)
+        need = size and size.sampling(min(settings.batch_size, part.proposals), longest)
         forecast = Forecast(f"up to {part.proposals:,} proposals", tokens, seconds / settings.batch_size, seconds)
         # What the rehearsal has trained for two steps cannot be expected to write a repair.
         trial = settings.name.startswith(str(self._plan.scratch))
@@ -156,9 +159,8 @@ class Rehearsal:
             raise BadInput("an actor is trained from its weights. Give a vLLM server as actor.vllm, not as actor.url.")
         check_trackers(train.trackers)
         size, lora = Footprint(model.weights, config.actor), config.lora or (Lora() if model.is_adapter else None)
-        need = size.training(
-            lora, max(train.micro_batch_tokens, size.context), checkpointing=train.gradient_checkpointing
-        )
+        longest = max(train.micro_batch_tokens, min(self._episode_tokens or size.context, size.context))
+        need = size.training(lora, longest, checkpointing=train.gradient_checkpointing)
         _require_room(need, config.actor, config.node)
         asked = Request(seen_at(episode, len(episode.steps) - 1, config.actor), 0, _REPLY_TOKENS, tools=episode.tools)
         trial = await try_canopy(config, model, action_format(config.actor).request(asked), self._plan.scratch)
@@ -171,7 +173,7 @@ class Rehearsal:
             raise BadInput("GRPO starts from the weights of an adapter, such as the one that SFT made")
         check_trackers(train.trackers)
         size = Footprint(next(iter(start.weights.values())), start.settings)
-        longest = max(train.micro_batch_tokens, size.context)
+        longest = max(train.micro_batch_tokens, min(self._episode_tokens or size.context, size.context))
         need = size.training(Lora(), longest, checkpointing=train.gradient_checkpointing)
         _require_room(need, start.settings, config.node)
         (out := self._plan.scratch / part.name).mkdir()
@@ -227,12 +229,13 @@ def _labels(config: SftConfig | DpoConfig | GrpoConfig) -> Labels | None:
     return None
 
 
-def _sampling(model: Model, sequences: int) -> Need | None:
+def _to_sample(model: Model) -> Footprint | None:
+    """None for a model on a server. Refuses weights that do not fit this process."""
     if not model.weights or model.settings.vllm:
         return None
     size = Footprint(model.weights, model.settings)
-    _require_room(need := size.sampling(sequences, size.context), model.settings, Node())
-    return need
+    _require_room(size.sampling(0, 0), model.settings, Node())
+    return size
 
 
 def _require_room(need: Need, settings: ModelSettings, node: Node) -> None:
@@ -257,7 +260,7 @@ def _sized(finding: Finding, forecast: Forecast, need: Need | None, settings: Mo
     finding = replace(finding, estimate=replace(forecast, memory_bytes=need.most if need else None))
     if need and finding.status == "ok" and need.most > (room := device_memory(settings)):
         remedy = (
-            f"The longest sequences would not fit the device's {gib(room)}. If it runs out, lower context_tokens, "
+            f"Sequences of that length would not fit the device's {gib(room)}. If it runs out, lower context_tokens, "
             "the batch or --concurrency, or in training set gradient_checkpointing."
         )
         return replace(finding, status="warning", remedy=remedy)

@@ -48,6 +48,7 @@ def parse(argv: Sequence[str], env: Mapping[str, str] | None = None) -> Namespac
     add("--gpu-memory-utilization", type=share)
     add("--enable-prefix-caching", action=BooleanOptionalAction, default=True)
     add("--enable-prompt-tokens-details", action=BooleanOptionalAction, default=False)
+    add("--language-model-only", action=BooleanOptionalAction, default=False)
     add("--enable-sleep-mode", action=BooleanOptionalAction, default=False)
     add("--weight-transfer-config", type=json.loads, default={})
     args, env = parser.parse_args(argv), env or {}

@@ -80,6 +80,7 @@ class Model:
         for weight in self.network.parameters():
             weight.data = weight.data.clone()  # The file may be rewritten under its mapping.
         self.source, self.whole = args.model, True
+        self.has_tower = whole is not self.config and not args.language_model_only
         self.asleep: set[str] = set()
         self.resident: OrderedDict[int, Factors] = OrderedDict()
         self.active: Factors = {}
@@ -125,6 +126,7 @@ class Model:
         self.require("weights")
         weights = self.network.state_dict()
         for name, tensor in tensors.items():
+            name = name.replace("model.language_model.", "model.")
             if name not in weights or weights[name].shape != tensor.shape:
                 raise ValueError(f"There is no module or parameter named {name!r} of shape {list(tensor.shape)}")
             weights[name].copy_(tensor)

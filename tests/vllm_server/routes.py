@@ -25,6 +25,8 @@ from .protocol import (
 )
 from .transfer import Receiver
 
+PACKAGES = "numpy==2.3.0\nnvidia-nccl-cu13==2.30.7\ntorch==2.14.0"
+
 
 class Routes:
     def __init__(self, args: Namespace):
@@ -54,6 +56,7 @@ class Routes:
                 "/sleep": ("POST", Sleep, self.sleep),
                 "/wake_up": ("POST", Wake, self.wake),
                 "/is_sleeping": ("GET", Body, lambda _: {"is_sleeping": bool(self.engine.paused)}),
+                "/server_info": ("GET", Body, lambda _: {"system_env": {"pip_packages": PACKAGES}}),
                 "/get_world_size": ("GET", Body, lambda _: {"world_size": workers}),
                 "/init_weight_transfer_engine": ("POST", Init, lambda own: self.rpc(receiver.init, own.init_info)),
                 "/start_weight_update": ("POST", Body, lambda _: self.rpc(receiver.start, {})),

@@ -74,4 +74,6 @@ class Receiver:
         self.model.require("weights")
         if not self.active:
             raise RuntimeError("finish_weight_update called without a matching start_weight_update.")
-        self.active, self.model.whole = False, True
+        self.active, self.model.whole = False, not self.model.has_tower
+        if self.model.has_tower:  # No trainer here sends it.
+            raise RuntimeError("direct reload: the update did not load some parameters that cold start loaded")

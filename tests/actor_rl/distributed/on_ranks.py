@@ -12,6 +12,8 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
 from transformers import Qwen3Config, Qwen3ForCausalLM
 
 from actor_rl.distributed.fsdp import Sharder
@@ -51,11 +53,13 @@ def batch_for(case):
     return [Experience([sample], rng.uniform(-1, 1)) for sample in samples]
 
 
-def train(case, model, resume=None, *, in_turns=False):
+def train(case, model, resume=None, *, in_turns=False, dtype="auto"):
     """Two steps, and then one that leaves a rank idle. AdamW's first moment is a tenth of the first gradient."""
     lora, settings = CASES[case]
     policy = SelectorPolicy if case == "selector" else partial(TokenPolicy, temperature=0.7)
-    spec = LearnersSpec({"it": PolicySpec(find_weights(model), policy)}, ModelSettings(device="cpu"), settings, lora)
+    spec = LearnersSpec(
+        {"it": PolicySpec(find_weights(model), policy)}, ModelSettings(device="cpu", dtype=dtype), settings, lora
+    )
     batch, steps = batch_for(case), []
     with assemble(spec) as learners:
         learner = learners.by_name["it"]
@@ -77,9 +81,9 @@ def whole_parameters_kept(model):
     """The most that are alive when FSDP has split a model. On a GPU, each would stay there."""
     shard, kept = Sharder.shard, []
 
-    def watched(self, model, whole=()):
+    def watched(self, model, **options):
         before = [weakref.ref(parameter) for parameter in model.parameters()]
-        root = shard(self, model, whole)
+        root = shard(self, model, **options)
         gc.collect()
         kept.append(sum(parameter() is not None for parameter in before))
         return root
@@ -87,6 +91,24 @@ def whole_parameters_kept(model):
     with mock.patch.object(Sharder, "shard", watched):
         train("full", model)
     return max(kept)
+
+
+def most_bytes_while_splitting(model):
+    """Of whole parameters in one model that is stored in bfloat16, per parameter; and what its training gave."""
+    shard, held = Sharder.shard, []
+
+    def watched(self, model, **options):
+        def split(module, **fields):
+            whole = sum(own.nbytes for own in model.parameters() if not isinstance(own, DTensor))
+            held.append(whole / model.num_parameters())
+            return fully_shard(module, **fields)
+
+        with mock.patch("actor_rl.distributed.fsdp.fully_shard", split):
+            return shard(self, model, **options)
+
+    with mock.patch.object(Sharder, "shard", watched):
+        steps = train("full", model, dtype="bfloat16")
+    return max(held), steps
 
 
 def become(sharded, offload, ranks):
@@ -110,6 +132,7 @@ def main(out):
 
         ranking._joined[-1] = ranking.Ranks()
         found = {("alone", case): train(case, model) for case in CASES}
+        found["alone", "from bfloat16"] = train("full", model, dtype="bfloat16")
         for way in ("ddp", "fsdp", "offload"):
             ranks.tell(change := partial(become, way != "ddp", way == "offload"))
             change(ranks)
@@ -123,6 +146,8 @@ def main(out):
                     found[way, "bf16"] = train("checkpointed and clipped", model)
             if way == "fsdp":
                 found["kept"] = whole_parameters_kept(model)
+            if way != "ddp":
+                found[way, "from bfloat16"] = most_bytes_while_splitting(model)
             ranks.tell(None)
             (update,) = updates_of(batch_for("full"), TRAIN, math.inf)
             shares = deal(update, 2, in_step=way != "ddp", tree_limit=math.inf)

@@ -60,6 +60,15 @@ def test_bfloat16_computes_nearly_the_same_and_keeps_float32_weights(found, way)
     assert {parameter.dtype for parameter in half["parameters"]} == {torch.float32}
 
 
+@pytest.mark.parametrize("way", ["fsdp", "offload"])
+def test_no_rank_holds_the_whole_model_in_float32(found, way):
+    most, (together, *_) = found[way, "from bfloat16"]
+    alone = found["alone", "from bfloat16"][0]
+    assert 2 < most < 3, "one of the two layers is float32 at a time"
+    assert (moment(together) - moment(alone)).norm() < 0.02 * moment(alone).norm()
+    assert moment(together).dtype == torch.float32
+
+
 def test_sharding_frees_the_whole_parameters(found):
     assert found["kept"] == 0
 

@@ -44,6 +44,7 @@ def test_a_node_recipe_gives_lines_that_vllm_and_accelerate_accept(invoke, tmp_p
         assert flags.model.startswith("Qwen/") and flags.host == "127.0.0.1" and flags.max_model_len
         assert flags.dev_mode == (server in sharing) and flags.enable_lora == flags.lora_updates
         assert (flags.weight_transfer_config == {"backend": "ipc"}) == flags.unpickles == (name == "actor")
+        assert flags.language_model_only == (name == "actor")
     if kind not in ("label", "eval"):
         flags = launch_command_parser().parse_args(last["command"][2:])
         assert flags.num_processes == len(last["gpus"]) and flags.use_fsdp == (name == "actor")

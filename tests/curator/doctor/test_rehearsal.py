@@ -109,6 +109,15 @@ def test_a_model_that_cannot_fit_is_not_loaded(doctor, tmp_path):
     assert "holds no labels" in found["labels"]["detail"] and "before any batch" in found["sft"]["detail"]
 
 
+def test_memory_is_foreseen_for_the_episodes_and_not_for_the_longest_context(doctor, tmp_path):
+    def foreseen(context):
+        name = save_tiny("llama", tmp_path / str(context), QWEN3_5, max_position_embeddings=context)
+        config = f'[engine]\nworld = "{SHOP}"\n[actor]\nname = "{name}"\nmax_tokens = 4\n'
+        return doctor(config=config)["episode"]["estimate"]["memory_bytes"]
+
+    assert foreseen(2**30) == foreseen(2**16) < 2**30
+
+
 def test_the_memory_of_weights_and_their_training_is_counted_exactly():
     size = Footprint(find_weights("adapters/base"), ModelSettings())
     tensors = (bundled("adapters/base") / "model.safetensors").stat().st_size

@@ -4,6 +4,7 @@ import asyncio
 import json
 import secrets
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -51,6 +52,7 @@ def no_gpu_needed(monkeypatch):
 
     monkeypatch.setattr(transfer, "visible_gpus", lambda: {"GPU-1": CPU, "GPU-0": CPU})
     monkeypatch.setattr(transfer, "new_group", new_group)
+    monkeypatch.setattr(transfer, "metadata", SimpleNamespace(distributions=list))
     monkeypatch.setattr(transfer, "_CHUNK_BYTES", 2**20)
 
 
