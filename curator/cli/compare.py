@@ -109,7 +109,8 @@ def _headline(figures: Figures) -> str:
     where = f"On {figures['a']['tasks']} task(s) in {figures['scenarios']} scenario(s)"
     change = figures["difference"]["tgc"]
     if figures["failures_of"] and not figures["better"]:
-        return f"{where}, NEW passes {figures['b']['tgc']:.0%}. That does not show which is better."
+        rates = f"OLD passes {figures['a']['tgc']:.0%} and NEW {figures['b']['tgc']:.0%}"
+        return f"{where}, {rates}. That does not show which is better."
     if abs(change) < 1e-9:
         return f"{where}, NEW passes as often as OLD."
     word, move = ("better", "gain") if change > 0 else ("worse", "fall")
@@ -147,8 +148,13 @@ def _rows(figures: Figures) -> Iterator[tuple[str, str, str, str]]:
 
 def _rate_row(title: str, figures: Figures) -> tuple[str, str, str, str]:
     change, interval = figures["difference"]["tgc"], figures["difference"]["interval"]
-    reach = f" [{100 * interval[0]:+.1f}, {100 * interval[1]:+.1f}]" if interval else ""
-    return title, f"{100 * figures['a']['tgc']:.1f}", f"{100 * figures['b']['tgc']:.1f}", f"{100 * change:+.1f}{reach}"
+    return title, f"{100 * figures['a']['tgc']:.1f}", f"{100 * figures['b']['tgc']:.1f}", points(change, interval)
+
+
+def points(change: float, interval: Sequence[float] | None) -> str:
+    """Where nothing changed, the interval has no width. It is left out, since that is no certainty."""
+    low, high = interval or (0, 0)
+    return f"{100 * change:+.1f}" + (f" [{100 * low:+.1f}, {100 * high:+.1f}]" if low < high else "")
 
 
 def _task_lines(figures: Figures, quote: Quote) -> Iterator[str]:
@@ -178,7 +184,7 @@ def _setup_lines(figures: Figures, quote: Quote) -> Iterator[str]:
         if names:
             yield f"Tools {what}: {', '.join(_some([quote(_short(name)) for name in names]))}"
     if figures["setup"]["prompt"]:
-        yield "The opening prompt:"
+        yield "The prompt:"
 
 
 def _prompt_lines(figures: Figures) -> list[str]:

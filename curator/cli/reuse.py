@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from curator.cli.compare import points
 from curator.cli.options import (
     TASK_FLAGS,
     Budget,
@@ -131,7 +132,7 @@ def _print_lessons(report: LessonReport) -> None:
     kept = [outcome for outcome in report.lessons if outcome.status == "kept"]
     say(f"Kept {len(kept)}. Together they gain {_points(report.together)} points on {report.together.tasks} task(s).")
     _print_harm(report.together.on_passing)
-    where = "the system prompt" if report.place == "system" else "each task"
+    where = "each system prompt" if report.place == "system" else "each task"
     if report.paste:
         say(f"\nPaste this at the end of {where}:\n", "bold")
         say(f"{report.paste}\n")
@@ -153,6 +154,5 @@ def _print_harm(change: Change | None) -> None:
 def _points(change: Change | None) -> str:
     if change is None:
         return ""
-    interval = " [{:+.1f}, {:+.1f}]".format(*(100 * end for end in change.interval)) if change.interval else ""
     quarantined = f" ({change.quarantined} quarantined)" if isinstance(change, Gain) and change.quarantined else ""
-    return f"{100 * change.gain:+.1f}{interval}{quarantined}"
+    return points(change.gain, change.interval) + quarantined

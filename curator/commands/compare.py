@@ -8,7 +8,7 @@ from pathlib import Path
 from actor_rl.goal_completion import Passes
 from curator.evaluation.actors import Figures
 from curator.evaluation.comparison import COLLAPSE, FEWEST_SCENARIOS, compare_passes
-from curator.evaluation.setups import changed_settings, changed_tools, prompt_diff, tool_marks
+from curator.evaluation.setups import changed_settings, changed_tools, prompt_diff, prompts_of, tool_marks
 from curator.repair.repeats import episode_digest
 from curator.session.actor_setup import STARTER_NOTE
 from replay.actions.malformed import CallCount, count_calls
@@ -35,6 +35,7 @@ class _Played:
     instruction: str | None
     """Its digest. None for a log, whose first message may be a simulated user's, and so differ each time."""
     content: str
+    prompts: int
     usage: Usage
     calls: CallCount
 
@@ -48,6 +49,7 @@ class _Played:
             scenario_of(trajectory.task_id, trajectory.scenario),
             None if trajectory.origin else digest(trajectory.instruction.split()),
             episode_digest(trajectory.task_id, trajectory),
+            len(prompts_of(trajectory)),
             Usage(
                 requests=len(steps),
                 prompt_tokens=sum(step.prompt_tokens for step in steps),
@@ -67,8 +69,7 @@ class _Side:
         for trajectory in run.trajectories if ids is None else map(run.find, ids):
             if not (trajectory.origin and trajectory.task_id == UNKNOWN):
                 self.tasks.setdefault(trajectory.task_id, []).append(_Played.of(trajectory))
-                if trajectory.verdict and trajectory.task_id not in self.tools:
-                    self.tools[trajectory.task_id].update(tool_marks(trajectory.tools))
+                self.tools[trajectory.task_id].update(tool_marks(trajectory))
         if not self.tasks:
             raise BadInput(f"{run.folder} has no episode of a known task, so there is nothing to compare")
         for episodes in self.tasks.values():
@@ -155,13 +156,15 @@ def _are_its_failures(side: _Side, shared: Collection[str]) -> bool:
 
 
 def _setup(a: _Side, b: _Side, task_ids: Sequence[str]) -> Figures:
-    examples = [side.run.find(side.judged(task_id)[0].id) for task_id in task_ids[:1] for side in (a, b)]
+    # An episode that was never handed on shows only some of the prompts, so the fullest pair is compared.
+    pairs = ([max(side.judged(task), key=lambda played: played.prompts) for side in (a, b)] for task in task_ids)
+    fullest = max(pairs, key=lambda pair: min(played.prompts for played in pair), default=None)
     old_tools, new_tools = ({mark for task_id in task_ids for mark in side.tools[task_id]} for side in (a, b))
     if any(side.run.header.agents and not tools for side, tools in ((a, old_tools), (b, new_tools))):
         old_tools = new_tools  # Many logs do not list the tools.
     return {
         "settings": changed_settings(a.run, b.run),
-        "prompt": prompt_diff(*examples) if examples else [],
+        "prompt": prompt_diff(a.run.find(fullest[0].id), b.run.find(fullest[1].id)) if fullest else [],
         "tools": changed_tools(old_tools, new_tools),
     }
 

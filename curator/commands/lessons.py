@@ -94,8 +94,10 @@ async def learn_lessons(plan: RunPlan, session: Session, out: Path, options: Les
         raise BadInput("every proven hint comes from a scenario that must confirm. Give other tasks as --tasks.")
 
     setup, writer = ActorSetup(plan.for_trials()), _rule_writer(plan, options)
-    place = options.place or _usual_place(run)
     first, second = ([_task(setup.tasks, task_id) for task_id in task_ids] for task_ids in rounds)
+    place = options.place or _usual_place(run, first[0])
+    if place == "task" and first[0].is_program:
+        raise BadInput("a program gets its lessons in its system prompt, so leave out --place task")
     hints = [_hint(proven, tasks) for proven in repairs]
     # A system prompt is the same for every task, so no lesson in it is tied to a phrase.
     drafts = [
@@ -146,8 +148,8 @@ def _check(options: LessonOptions) -> None:
         raise BadInput(f"from 1 to {MAX_LESSONS} lessons can be tried, not {options.candidates + len(options.own)}")
 
 
-def _usual_place(run: Run) -> LessonPlace:
-    is_chat = any(t.calls_tools or t.messages[0].role == "system" for t in run.trajectories)
+def _usual_place(run: Run, task: Task) -> LessonPlace:
+    is_chat = task.is_program or any(t.calls_tools or t.messages[0].role == "system" for t in run.trajectories)
     return "system" if is_chat else "task"
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import JsonValue
@@ -10,9 +10,11 @@ from pydantic import JsonValue
 from curator.evaluation.actors import Figures
 from replay.endpoints.addresses import base_of
 from replay.files import digest
-from replay.records import Tool, Trajectory
+from replay.records import Trajectory
 from replay.store.migrate import comparable
 from replay.store.run import Run
+from replay.worlds.footprint import files_read
+from replay.worlds.fresh_values import blurred
 
 _DIGEST = re.compile(r"[0-9a-f]{16,}")
 _MOST_LINES = 2000
@@ -30,7 +32,9 @@ def changed_settings(old: Run, new: Run) -> list[Figures]:
         if values[0] != values[1]:
             opaque = any(isinstance(value, str) and _DIGEST.fullmatch(value) for value in values)
             changed.append({"key": key} if opaque else {"key": key, "a": values[0], "b": values[1]})
-    return changed
+    old_files, new_files = files_read(old.folder), files_read(new.folder)
+    files = sorted(path for path in old_files if new_files.get(path, old_files[path]) != old_files[path])
+    return changed + [{"key": f"the file {path}"} for path in files]
 
 
 def _settings(run: Run) -> dict[str, Any]:
@@ -47,26 +51,33 @@ def _settings(run: Run) -> dict[str, Any]:
 
 
 def prompt_diff(old: Trajectory, new: Trajectory) -> list[str]:
-    """The lines that the opening prompt of one task has lost ("- ") and gained ("+ ")."""
+    """The lines that the prompts of one task have lost ("- ") and gained ("+ ")."""
     if any(trajectory.origin and not trajectory.origin.has_prompt for trajectory in (old, new)):
         return []
     before, after = _lines(old), _lines(new)
+    matcher = difflib.SequenceMatcher(None, [*map(blurred, before)], [*map(blurred, after)])  # A clock is no change.
     lines = []
-    for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+    for kind, start, end, new_start, new_end in matcher.get_opcodes():
         if kind != "equal":
             lines += [f"- {line}" for line in before[start:end]] + [f"+ {line}" for line in after[new_start:new_end]]
     return lines
 
 
+def prompts_of(trajectory: Trajectory) -> list[str]:
+    """Its opening messages, and the system prompts of the agents that it was handed to."""
+    later = (message for step in trajectory.steps for message in step.saw or () if message.role == "system")
+    return list({blurred(message.content): message.content for message in (*trajectory.messages, *later)}.values())
+
+
 def _lines(trajectory: Trajectory) -> list[str]:
     """A prompt is often one long line, so each sentence counts as one."""
-    text = "\n".join(message.content for message in trajectory.messages)
+    text = "\n".join(prompts_of(trajectory))
     return [line for line in map(str.strip, re.split(r"\n|(?<=[.!?]) ", text)) if line][:_MOST_LINES]
 
 
-def tool_marks(tools: Iterable[Tool]) -> Iterator[tuple[str, str]]:
-    """The name of each, and a digest of its schema."""
-    for tool in tools:
+def tool_marks(trajectory: Trajectory) -> Iterator[tuple[str, str]]:
+    """The name of each tool that it was offered, and a digest of its schema."""
+    for tool in (*trajectory.tools, *(tool for step in trajectory.steps for tool in step.tools or ())):
         function: JsonValue = tool.get("function")
         yield str((function if isinstance(function, dict) else tool).get("name")), digest(tool)
 

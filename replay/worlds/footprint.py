@@ -196,6 +196,18 @@ def joint_footprint(folders: Sequence[Path]) -> list[Footprint]:
     return [line for _, line in lines]
 
 
+def files_read(folder: Path) -> dict[str, str]:
+    """The digest of each file that the episodes in `folder` read, by its path from the world's own folder."""
+    lines = list(_lines(folder))
+    written = {path for line in lines for path in line.written}
+    return {
+        os.path.relpath(seen.path, line.home): seen.state
+        for line in lines
+        for seen in line.inputs
+        if seen.aspect == "content" and seen.path not in written
+    }
+
+
 def write_footprint(folder: Path, lines: Sequence[Footprint]) -> None:
     """What a new folder starts with. One that has a footprint keeps it."""
     if lines and not (folder / FILE).exists():

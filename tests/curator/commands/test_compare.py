@@ -8,6 +8,7 @@ import curator
 from benchmarks.gate import SUITES, Suite, share_failed
 from replay.records import Call, Message, Origin, Step, Trajectory, Verdict
 from replay.store.jsonl import write_records
+from replay.worlds.footprint import Footprint, Input
 from replay.worlds.selection import select_tasks
 from tests.curator.api.desk import CUSTOMERS, Clerk, Desk
 
@@ -138,6 +139,20 @@ def test_what_differs_is_named_and_stays_text_in_markdown(run, invoke):
     assert page.startswith("### The gate failed.") and "| malformed calls, in percent | 0.0 | 50.0 |" in page
     assert "- Regressed (1): `` `a`|@team # b ``\n" in page
     assert page.endswith("\n````diff\n- Be kind.\n+ ```Guess.\n````\n")
+
+
+def test_a_data_file_that_changed_is_named_wherever_the_agent_lay(run):
+    folders = run("old", PASSING), run("new", PASSING)
+    for folder, home, state in zip(folders, ("/a", "/b"), "12", strict=True):
+        states = {"prompt.txt": state, "same.txt": "0"}
+        inputs = [Input(path=f"{home}/{name}", aspect="content", state=state) for name, state in states.items()]
+        write_records(folder / "footprint.jsonl", [Footprint(start=home, home=home, inputs=inputs)])
+    assert curator.compare(*folders)["setup"]["settings"] == [{"key": "the file prompt.txt"}]
+
+
+def test_a_clock_in_the_prompt_is_no_difference(run):
+    old, new = (run(day, PASSING, system=f"It is 2026-03-{day}T10:00:00Z.") for day in ("01", "08"))
+    assert curator.compare(old, new)["setup"]["prompt"] == []
 
 
 def test_a_log_is_paired_by_its_task_and_tells_only_what_it_knows(run):
