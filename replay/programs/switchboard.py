@@ -1,7 +1,7 @@
 """Sorts a program's calls. Those to the actor wait for the episode loop, and side calls are answered here."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from replay.errors import BadInput
@@ -11,7 +11,7 @@ from replay.programs.gateway import Incoming, refusal
 from replay.programs.launch import Launch, Site
 from replay.programs.recording import Exchange, Matcher
 from replay.programs.routes import ROUTES
-from replay.programs.routes.responses import Responses
+from replay.programs.routes.route import Body
 from replay.programs.upstream import Upstream
 from replay.protocols import Response, Unjudged
 from replay.records import Usage
@@ -67,12 +67,10 @@ class Switchboard:
 
     def _sort(self, call: Incoming) -> None:
         route = ROUTES.get(call.wire.route)
-        if isinstance(route, Responses):
-            call.wire = replace(call.wire, body=route.whole(call.wire.body, self._responses()))
-            if kept := next(filter(call.wire.body.get, ("previous_response_id", "conversation", "background")), None):
-                raise BadInput(
-                    f"the program's `{kept}` leaves state on the model's server, where no replay can go back"
-                )
+        if route:
+            call.wire = replace(call.wire, body=route.whole(call.wire.body, self._answered(call.wire.route)))
+            if key := next(filter(call.wire.body.get, route.stateful_keys), None):
+                raise BadInput(f"the program's `{key}` keeps state on the model's server, which no replay can rewind")
         if route and not call.by_side_url and self._is_actor(str(call.wire.body.get("model") or "")):
             # As with every actor, the model never reads a secret of this environment.
             history = {route.history_key: mask_within(call.wire.body.get(route.history_key))}
@@ -82,9 +80,10 @@ class Switchboard:
         else:
             self._side_call(call)
 
-    def _responses(self) -> list[tuple[dict[str, object], dict[str, object]]]:
-        answered = (call for call in (*self.side_calls, *self.actor_calls) if call.route == "responses")
-        return [(c.request, c.response.body) for c in answered if c.response and c.response.status == 200]
+    def _answered(self, route: str) -> Iterator[tuple[Body, Body]]:
+        for call in reversed([*self.side_calls, *self.actor_calls]):
+            if call.route == route and call.response and call.response.status == 200:
+                yield call.request, call.response.body
 
     def _is_actor(self, model: str) -> bool:
         if model not in self.models:

@@ -1,7 +1,7 @@
 """Anthropic's /messages."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from replay.programs.routes.route import Body, Item, Route, event
 from replay.records import Call
@@ -9,6 +9,19 @@ from replay.records import Call
 
 class Messages(Route):
     takes_seed = False
+    stateful_keys = ("thread",)
+
+    def whole(self, body: Body, earlier: Iterable[tuple[Body, Body]]) -> Body:
+        """The client's tool runner sends only a thread's new messages, without its system prompt and its tools."""
+        thread, rest = body.get("thread"), {key: value for key, value in body.items() if key != "thread"}
+        if not isinstance(thread, dict) or thread.get("type") == "create":
+            return rest
+        for request, response in earlier:
+            if response.get("id") == thread.get("previous_message_id"):
+                history = [*self.items(request), {"role": "assistant", "content": response["content"]}]
+                kept = {key: request[key] for key in ("system", "tools") if key in request}
+                return self.with_items(kept | rest, [*history, *self.items(body)])
+        return body
 
     def with_advice(self, body: Body, advice: str) -> Body:
         return body | {"system": self.extended(body.get("system"), advice)}

@@ -37,7 +37,7 @@ class Chat(Route):
             return f"data: {json.dumps(common | {'object': 'chat.completion.chunk'} | fields)}\n\n"
 
         for index, choice in enumerate(response["choices"]):
-            delta = {"role": "assistant"} | (choice.get("message") or {})
+            delta: Body = {"role": "assistant"} | (choice.get("message") or {})
             if delta.get("tool_calls"):
                 delta["tool_calls"] = [call | {"index": number} for number, call in enumerate(delta["tool_calls"])]
             rest = {key: value for key, value in choice.items() if key != "message"} | {"index": index}

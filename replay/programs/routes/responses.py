@@ -1,6 +1,6 @@
 """OpenAI's /responses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from replay.programs.routes.route import Body, Item, Route, arguments_text, event, is_system
 from replay.records import Call
@@ -20,6 +20,7 @@ _PARTS = {"summary": "response.reasoning_summary_part", "content": "response.con
 class Responses(Route):
     history_key = "input"
     text_type = "input_text"
+    stateful_keys = ("previous_response_id", "conversation", "background")
 
     def with_advice(self, body: Body, advice: str) -> Body:
         if not body.get("instructions") and any(map(is_system, self.items(body)[:1])):
@@ -33,14 +34,14 @@ class Responses(Route):
     def in_result(self, item: Item, text: str) -> Item:
         return item | {"output": self.extended(item.get("output"), text)}
 
-    def whole(self, body: Body, earlier: Sequence[tuple[Body, Body]]) -> Body:
-        """With the history that it leaves to the server, taken from `earlier` requests and their responses."""
+    def whole(self, body: Body, earlier: Iterable[tuple[Body, Body]]) -> Body:
         items, before = self.items(body), body.get("previous_response_id")
         if any(item.get("type") == "item_reference" for item in items):
+            earlier = list(earlier)
             known = {item.get("id"): item for _, response in earlier for item in response["output"]}
             items = [known.get(i.get("id"), i) if i.get("type") == "item_reference" else i for i in items]
             body = self.with_items(body, items)
-        for request, response in reversed(earlier) if before else ():
+        for request, response in earlier if before else ():
             if response.get("id") == before:
                 rest = {key: value for key, value in body.items() if key != "previous_response_id"}
                 return self.with_items(rest, [*self.items(request), *response["output"], *items])
@@ -79,7 +80,7 @@ class Responses(Route):
 
 
 def _events(response: Body) -> Iterator[tuple[str, Body]]:
-    begun = response | {"status": "in_progress", "output": [], "usage": None}
+    begun: Body = response | {"status": "in_progress", "output": [], "usage": None}
     yield "response.created", {"response": begun}
     yield "response.in_progress", {"response": begun}
     for index, item in enumerate(response["output"]):

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from replay.records import Call
@@ -17,6 +17,8 @@ class Route(ABC):
     text_type = "text"
     """The type of a part that holds a user's text."""
     takes_seed = True
+    stateful_keys: tuple[str, ...] = ()
+    """The fields by which a request relies on what the server has kept."""
 
     def items(self, body: Body) -> list[Item]:
         history = body.get(self.history_key)
@@ -26,6 +28,10 @@ class Route(ABC):
 
     def with_items(self, body: Body, items: list[Item]) -> Body:
         return body | {self.history_key: items}
+
+    def whole(self, body: Body, earlier: Iterable[tuple[Body, Body]]) -> Body:
+        """With the history that it leaves to the server, from `earlier` requests and their responses, latest first."""
+        return body
 
     def extended(self, content: Any, text: str) -> Any:
         """Content, which is text or a list of parts, with one more paragraph."""
