@@ -29,6 +29,7 @@ nav:
       - how-to/models.md
       - how-to/endpoints.md
   - Bring tasks and failures:
+      - how-to/own-agent.md
       - how-to/own-world.md
       - how-to/bfcl.md
       - how-to/appworld.md

@@ -54,6 +54,8 @@ def import_logs(
         out: The run. It is made if it does not exist.
         task: The task's id, for a log that does not name its own.
         world: The world that they were played in: a class, or what `--world` takes.
+        agent: The command of an agent program, in place of a world.
+        tasks_file: The tasks of that program.
         outside: What `--outside` takes, for a world that reaches outside its process.
         **actor: `actor.*` settings, such as `name` or `code_rule`.
 
@@ -95,6 +97,8 @@ def open_run(
     actor: object = None,
     actor_url: str | None = None,
     world: str | type | None = None,
+    agent: str | None = None,
+    tasks_file: Place | None = None,
     outside: Outside | None = None,
     appworld_root: Place | None = None,
     ray: str | None = None,
@@ -122,6 +126,7 @@ def open_run(
     """
     name, own = actor_named(actor)
     flags = {"actor.name": name, "actor.url": actor_url, "engine.root": appworld_root and str(appworld_root)}
+    flags |= {"agent.command": agent, "agent.tasks_file": tasks_file and str(tasks_file)}
     chosen = choices_of(settings, world, outside, **flags, **{"engine.ray": ray})
     chosen.read(RunSettings)
     return Workbench(expand(Path(folder)), chosen, own, other_actor)

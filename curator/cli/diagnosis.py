@@ -20,7 +20,7 @@ from replay.errors import BadInput, Fatal
 from replay.files import cache_folder
 from replay.protocols import Action, Actor, Request
 from replay.records import Message
-from replay.settings.engines import AppWorldSettings, EngineSettings, SweSettings
+from replay.settings.engines import PROGRAM, AppWorldSettings, EngineSettings, SweSettings
 from replay.settings.schema import ModelSettings
 from replay.worlds.appworld.engine import open_engine
 from replay.worlds.appworld.interpreter import TESTED_VERSION, Interpreter, find_interpreter
@@ -71,6 +71,8 @@ async def _examine_any(settings: EngineSettings) -> AsyncIterator[Finding]:
         ids = sorted(tasks.task_ids())
         yield Finding("data", "ok", f"{len(ids)} tasks in {len(set(map(tasks.scenario, ids)))} scenario(s)")
         yield Finding("sandbox", "ok", _sandbox_of(settings))
+        if settings.kind == PROGRAM:  # It is tried with its actor.
+            return
         async with tasks.open() as engine:
             await (await engine.open(ids[0])).close()
     except TROUBLE as error:
@@ -83,6 +85,8 @@ def _sandbox_of(settings: EngineSettings) -> str:
     if isinstance(settings, SweSettings):
         checkouts = "" if settings.runtime == "bubblewrap" else ", and those of a checkout in bubblewrap"
         return f"Shell commands run in {settings.runtime}{checkouts}"
+    if settings.kind == PROGRAM:
+        return "None: the program runs with your rights"
     return "None: the actor runs no code, and the tools run with your rights"
 
 
@@ -113,6 +117,8 @@ async def _node(engine: ClusterEngine, node: Node, task_id: str) -> Finding:
     remedy = "Run `curator doctor` on that node."
     try:
         checkpoint = await engine.open(task_id, node=node)
+        if engine.task(task_id).is_program:
+            return Finding("node", "ok", f"{about}, has the same program and tasks")
         await (await checkpoint.fork()).judge()
     except TROUBLE as error:
         return Finding("node", "failed", f"{about}: {error}", remedy)

@@ -24,12 +24,14 @@ from curator.cli.options import (
 )
 from curator.cli.terminal import note, out, plain, print_json, say
 from curator.doctor.findings import Finding, Forecast
+from curator.doctor.program_trial import try_program
 from curator.plan.choices import Choices
 from curator.plan.configs import SCHEMAS, schema_of
-from curator.plan.resolver import STARTER_ACTOR, RunSettings
+from curator.plan.resolver import STARTER_ACTOR, RunSettings, plan_play
 from curator.starter.recipe import BuildConfig
 from curator.worlds import STARTER, place_engine
 from replay.files import expand
+from replay.settings.engines import PROGRAM
 from replay.settings.schema import ModelSettings
 from replay.worlds.appworld.download import download_data
 from replay.worlds.appworld.interpreter import find_interpreter
@@ -87,12 +89,20 @@ async def _examine(runs: Sequence[Choices], tasks: str) -> AsyncIterator[Finding
     for chosen in runs:
         given = chosen.read(RunSettings)
         engine = place_engine(given.engine, tasks)
+        sound = True
         if chosen is runs[0]:
             async for finding in examine_engine(engine):
+                sound &= finding.status != "failed"
                 yield finding
         if engine.root == STARTER and not given.actor.name and not given.actor.url:
             chosen = chosen + Choices.of_command(None, {"actor.name": STARTER_ACTOR}, None)
         both: dict[str, ModelSettings] = {"actor": chosen.read(RunSettings).actor, "curator": given.curator}
+        if engine.kind == PROGRAM:
+            actor = both.pop("actor")
+            devices |= {actor.device} if actor.name and not (actor.url or actor.vllm) else set()
+            if sound:
+                async for finding in try_program(plan_play(chosen, tasks)):
+                    yield finding
         for role, model in both.items():
             if model.name or model.url:
                 devices |= set() if model.url or model.vllm else {model.device}

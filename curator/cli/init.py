@@ -27,18 +27,27 @@ def init(
     curator: Annotated[str | None, Option(metavar="NAME", help="The curator's model. Default: the actor's.")] = None,
     curator_url: Annotated[str | None, Option(metavar="URL", help="Its server. Default: the actor's.")] = None,
     world: Annotated[str | None, Option(metavar="WORLD", help="One that exists. Default: a new world.py.")] = None,
+    agent: Annotated[
+        bool, Option("--agent", help="Write an agent program and its tasks, in place of a world.")
+    ] = False,
 ) -> None:
-    """Write a commented curator.toml for your own actor and curator, and a world.py to start from."""
+    """Write a commented curator.toml for your own actor and curator, and a world or a program to start from."""
+    if agent and world:
+        raise BadInput("a program is its own world. Give --agent or --world, not both.")
     folder = expand(folder)
     config, source = folder / "curator.toml", folder / "world.py"
     # A path in a config is read from the working directory, which may later be the folder or not.
     own_world = f"{source if folder == Path() else source.absolute()}:Lights"
     values = {"actor": actor, "actor_url": actor_url, "curator": curator or actor, "world": world or own_world}
     values["curator_url"] = actor_url if curator_url is None else curator_url
+    home = folder if folder == Path() else folder.absolute()
+    values |= {"folder": str(home), "tasks_file": str(home / "tasks.jsonl")}
     if unfit := [value for value in values.values() if not value.isprintable()]:
         raise BadInput(f"{unfit[0]!r} cannot be written into a config: it has a character that is not printable.")
     quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
-    files = {config: Template(_template(config)).substitute(quoted)} | ({} if world else {source: _template(source)})
+    settings = _template(config.name) + _template("agent.toml" if agent else "engine.toml")
+    sources = [folder / "agent.py", folder / "tasks.jsonl"] if agent else [] if world else [source]
+    files = {config: Template(settings).substitute(quoted)} | {path: _template(path.name) for path in sources}
     Choices.of(tomllib.loads(files[config]), "the flags").read(RunSettings)
 
     if taken := [path for path in files if os.path.lexists(path)]:
@@ -55,5 +64,5 @@ def init(
         say(f"  curator {command} {given}")
 
 
-def _template(path: Path) -> str:
-    return (_TEMPLATES / f"{path.name}.txt").read_text(encoding="utf-8")
+def _template(name: str) -> str:
+    return (_TEMPLATES / f"{name}.txt").read_text(encoding="utf-8")

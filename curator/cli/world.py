@@ -11,6 +11,7 @@ from curator.plan.choices import Choices
 from curator.plan.resolver import RunSettings, plan_engine
 from curator.worlds import find_tasks
 from replay.errors import BadInput, Fatal
+from replay.settings.engines import PROGRAM
 from replay.worlds.fitness import find_problems
 
 commands = Typer(no_args_is_help=True, help="Work on a world of your own.")
@@ -32,6 +33,8 @@ def check(
     async def examine() -> None:
         flags = {"engine.world": world, "engine.outside": outside}
         (chosen := Choices.of_command(None, flags, overrides)).read(RunSettings)
+        if world == PROGRAM:
+            raise BadInput("a program is tried with `curator doctor --agent COMMAND --tasks-file FILE`")
         found = find_tasks(plan_engine(chosen, tasks))
         task_ids.extend(found.select(tasks) if tasks else sorted(found.task_ids()))
         async for problem in find_problems(found, task_ids):

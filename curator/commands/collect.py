@@ -1,6 +1,7 @@
 """Play tasks, and keep the trajectories."""
 
 import itertools
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,12 @@ from curator.repair.cost_estimate import Estimate, estimate_collection
 from curator.session.actor_setup import ActorSetup
 from curator.session.session import Session
 from replay.branching.replayer import planned_ids
+from replay.settings.engines import PROGRAM
 from replay.settings.schema import PlaySettings
 from replay.store.run import HEADER, read_run
 from replay.worlds.outside import collecting
+
+log = logging.getLogger(__name__)
 
 _SAMPLE = 200
 
@@ -48,8 +52,20 @@ async def play_tasks(
         async with session.replayer(setup, run) as replayer:
             ids = await replayer.collect(task_ids, episodes, session.progress)
         ends = [(trajectory.verdict, trajectory.fault) for trajectory in map(run.find, ids)]
+        if setup.settings.engine.kind == PROGRAM:
+            _warn_of_budget([t.id for t in map(run.find, ids) if t.failed and t.ending in ("turns", "tokens")], setup)
     passed = sum(verdict.passed for verdict, _ in ends if verdict)
     return Collected(ids, passed, [fault for verdict, fault in ends if verdict is None])
+
+
+def _warn_of_budget(ids: Sequence[str], setup: ActorSetup) -> None:
+    """A program has limits of its own, so its user may not expect ours."""
+    if ids:
+        log.warning(
+            "%d episode(s), such as %s, failed because the program was still calling the model at the limit of "
+            "actor.max_turns = %d or actor.max_tokens = %d. It may be in a loop.",
+            *(len(ids), ids[0], setup.settings.actor.max_turns, setup.settings.actor.max_tokens),
+        )
 
 
 def estimate_collect(plan: Plan[PlaySettings], folder: Path, tasks: str, episodes: int) -> Estimate:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from curator.commands.check import check_before_paying
 from curator.commands.label import is_scripted
 from curator.commands.stored_runs import with_outside
 from curator.curators.from_settings import CuratorModel
@@ -11,6 +12,7 @@ from curator.evaluation.evaluation import SYSTEM_KEYS, EvalConfig, EvaluatedSyst
 from curator.evaluation.pool import Pool, read_pool
 from curator.plan.configs import RecordedPlan
 from curator.plan.resolver import curator_in
+from curator.repair.rows import failed_ids
 from curator.session.actor_setup import ActorSetup, recorded_setup
 from curator.session.session import Session
 from curator.starter.teacher import ScriptedTeacher
@@ -39,6 +41,7 @@ async def evaluate_systems(plan: RecordedPlan[EvalConfig], session: Session) -> 
         for setup in setups:
             setup.bind(run)
             setup.warn_if_greedy()
+            await check_before_paying(run, setup.settings, failed_ids(run, setup.name), session.progress)
         unanswered = await evaluation.propose(
             run, [setup.name for setup in setups], session.meter(setups[0].settings), session.progress
         )

@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
+from curator.commands.check import check_before_paying
 from curator.curators.from_settings import CuratorModel
 from curator.curators.protocol import APPWORLD_PROMPTS, CuratorSettings
 from curator.plan.resolver import Plan, curator_in
@@ -32,7 +34,8 @@ async def label_failures(plan: Plan[LabelConfig], session: Session) -> tuple[Man
             _teacher(model, config.seed) as teacher,
             _teacher(learner, config.seed) if learner else nullcontext() as student,
         ):
-            return await label(replayer, teacher, config, scenarios, session.progress, student, held_out)
+            check = partial(check_before_paying, run, config, progress=session.progress)
+            return await label(replayer, teacher, config, scenarios, session.progress, student, held_out, check)
 
 
 def is_scripted(settings: CuratorSettings, setup: ActorSetup) -> bool:

@@ -12,11 +12,13 @@ from replay.files import read_text
 from replay.limits import MAX_HINT_CHARS
 from replay.records import Message, Proposal, Repair, Step, Trajectory
 from replay.settings.prompts import Prompt
+from replay.worlds.fresh_values import blurred
 
 Role = Literal["joint", "selector", "decoder"]
 Fits = Callable[[Sequence[Message]], bool]
 
 _RULES_CHARS = 8000
+_MOST_RULES = 6
 _USER_PART = re.compile(r"^--- user ---$", re.MULTILINE)
 _FENCED = re.compile(r"```[^\n`{]*\n?(.*?)\s*```", re.DOTALL)
 _CODE_SPAN = re.compile(r"(`+).+?\1", re.DOTALL)
@@ -92,7 +94,22 @@ def task_text(trajectory: Trajectory) -> str:
     rules = "\n".join(message.content for message in trajectory.messages if message.role == "system")
     tools = ", ".join(map(_signature, trajectory.tools))
     parts = {"": trajectory.instruction, "The agent's rules: ": shorten(rules, _RULES_CHARS), "Its tools: ": tools}
-    return "\n\n".join(lead + text for lead, text in parts.items() if text)
+    handoffs = _handoffs(trajectory) if trajectory.is_programs else ()
+    return "\n\n".join([*(lead + text for lead, text in parts.items() if text), *handoffs])
+
+
+def _handoffs(trajectory: Trajectory) -> Iterator[str]:
+    """The rules and the tools that a program brings in later. A new time in the same rules is nothing new."""
+    known = {blurred(message.content) for message in trajectory.messages if message.role == "system"}
+    tools = set(map(_signature, trajectory.tools))
+    for step in trajectory.steps:
+        for message in step.saw or ():
+            if message.role == "system" and len(known) < _MOST_RULES and blurred(message.content) not in known:
+                known.add(blurred(message.content))
+                yield f"Its rules later on: {shorten(message.content, _RULES_CHARS)}"
+        if added := [signature for signature in map(_signature, step.tools or ()) if signature not in tools]:
+            tools.update(added)
+            yield f"Its tools later on: {', '.join(added)}"
 
 
 def _signature(tool: Any) -> str:

@@ -12,10 +12,12 @@ from replay.episode import Start, requests_of
 from replay.protocols import Task
 from replay.records import Message, Step, Trajectory
 from replay.settings.schema import ActorSettings
+from replay.worlds.fresh_values import blurred
 
 Kind = Literal["sft", "preferences"]
 Origin = Literal["repairs", "passes", "both"]
 QUOTED = "quote their hint, which the prompt lacks"
+REFUSED = "have a step at which the server gave an error, and no reply"
 _SHORTEST_QUOTE = 20
 
 
@@ -47,11 +49,17 @@ def continuations(sieve: Sieve, origin: Origin = "repairs") -> Iterator[Continua
             ):
                 sieve.left_out[QUOTED] += 1
                 continue
+            if any(step.error for step in branch.steps):
+                sieve.left_out[REFUSED] += 1
+                continue
             bases = sorted(proven.failing, key=lambda base: base.seed != branch.seed)
             failed = next((base.steps for base in bases if _said(base.steps) != said), [])
             yield Continuation(trajectory, step_id, branch.steps, failed)
     for trajectory in sieve.passes() if origin != "repairs" else ():
-        yield Continuation(trajectory, 0, trajectory.steps)
+        if any(step.error for step in trajectory.steps):
+            sieve.left_out[REFUSED] += 1
+        else:
+            yield Continuation(trajectory, 0, trajectory.steps)
 
 
 def _said(steps: Sequence[Step]) -> tuple[tuple[str, str], ...]:
@@ -61,22 +69,41 @@ def _said(steps: Sequence[Step]) -> tuple[tuple[str, str], ...]:
 def trl_rows(
     own: Continuation, start: Start, actor: ActorSettings, kind: Kind, *, per_step: bool = False
 ) -> Iterator[dict[str, Any]]:
-    """With `per_step`, a row's answer is one reply: for SFT each in turn, and for a pair the first that differs."""
+    """With `per_step`, a row's answer is one reply: for SFT each in turn, and for a pair the first that differs.
+
+    A row also ends where a program changes its history or its tools, as at a handoff.
+    """
     requests = list(requests_of(start, own.steps, actor))
     about = {"format": 1, "task_id": own.trajectory.task_id, "trajectory_id": own.trajectory.id}
 
+    def begins(steps: Sequence[Step]) -> list[int]:
+        anew = [n for n, step in enumerate(steps) if start.task.is_program and (step.saw or step.tools is not None)]
+        return list(range(len(steps))) if per_step else sorted({0, *anew})
+
+    def part(steps: Sequence[Step], first: int) -> Sequence[Step]:
+        return steps[first : next((n for n in begins(steps) if n > first), None)]
+
     def row(first: int, **answers: Sequence[Step]) -> dict[str, Any]:
-        tools = requests[first if per_step else -1].tools
-        said = {key: _answer(steps[first : first + 1] if per_step else steps, actor) for key, steps in answers.items()}
+        tools = requests[first + len(part(own.steps, first)) - 1].tools
+        said = {key: _answer(part(steps, first), actor) for key, steps in answers.items()}
         prompt = {"prompt": [*map(_turn, requests[first].messages)]}
         return prompt | said | ({"tools": list(tools)} if tools else {}) | about | {"step_id": own.step_id + first}
 
     if kind == "sft":
-        yield from (row(first, completion=own.steps) for first in range(len(own.steps) if per_step else 1))
+        yield from (row(first, completion=own.steps) for first in begins(own.steps))
         return
     sides = enumerate(zip(_said(own.steps), _said(own.failed), strict=False))
     if (parting := next((first for first, (ours, theirs) in sides if ours != theirs), None)) is not None:
-        yield row(parting if per_step else 0, chosen=own.steps, rejected=own.failed)
+        firsts = [max(n for n in begins(steps) if n <= parting) for steps in (own.steps, own.failed)]
+        # Of a program that holds several conversations at once, the two replies may belong to different ones.
+        if firsts[0] == firsts[1] and _is_same_request(own.steps[firsts[0]], own.failed[firsts[0]]):
+            yield row(firsts[0], chosen=own.steps, rejected=own.failed)
+
+
+def _is_same_request(one: Step, other: Step) -> bool:
+    """Apart from fresh values, and from the ids that a server gave the calls."""
+    said = [blurred([message.content for message in step.saw or ()]) for step in (one, other)]
+    return said[0] == said[1]
 
 
 def _answer(steps: Sequence[Step], actor: ActorSettings) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """`curator label`: a teacher proposes repairs, and replay sorts them into SFT examples and DPO pairs."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,9 +71,11 @@ async def label(
     progress: Progress,
     student: Teacher | None = None,
     held_out: Collection[str] = (),
+    check: Callable[[Sequence[str]], Awaitable[None]] | None = None,
 ) -> tuple[Manifest, list[str]]:
     """`scenarios` has that of each task to play. Also returns why work was quarantined.
 
+    `check` sees the failures before any teacher does.
     Labels that the folder has are added to. Their repairs and branches are stored, so keeping them asks no model.
     """
     run, scorer = replayer.run, RepairScorer(replayer, config.baseline, config.early_stop)
@@ -86,6 +88,8 @@ async def label(
     before = read_record(run.folder / MANIFEST, Manifest) if (run.folder / MANIFEST).is_file() else None
     ours = _check_labels(run.folder, before)
     tasks, failures, faults = await _collect(replayer, config, list(scenarios), before, progress)
+    if check:
+        await check(failures)
     for system, own in asked.items():
         lost = await propose_all(run, own.curator, system, failures, config.concurrency, progress, replayer.meter)
         faults += lost.values()

@@ -52,7 +52,7 @@ SHARED_TABLES: dict[type[BaseModel], str] = {
     EngineSettings: "engine",
     Node: "node",
 }
-_IN_IDENTITY_BY_CONTENT = {"name", "prompt", "lessons", "world", "root", "python"}
+_IN_IDENTITY_BY_CONTENT = {"name", "prompt", "lessons", "world", "root", "python", "command", "tasks_file"}
 _PLAY_FLAGS = {field.name for field in dataclasses.fields(PlayFlags)}
 
 

@@ -17,6 +17,7 @@ from replay.errors import CheckFault, Fatal, Fault, TaskFault
 from replay.protocols import Actor, Cue, Displaced, Engine, Reply, Task, Unjudged, Unrepeatable, World
 from replay.records import FAILED, Episode, Message, Step, Trajectory, Usage
 from replay.secrets import mask
+from replay.settings.engines import PROGRAM
 from replay.settings.prompts import Prompt
 from replay.settings.schema import PlaySettings
 
@@ -174,7 +175,9 @@ class EpisodeRunner:
         """Whoever holds the same `owner` and prefix at the same time shares one paused world."""
         key = owner, len(prefix)
         # A sampler, in this process or on vLLM, shares a prefix within a batch too, so waiting would only idle it.
-        actor = OneFirst(self._actor) if self._settings.actor.url else self._actor
+        # Programs that have no prefix share little, and their own start already spreads their first requests.
+        goes_first = self._settings.actor.url and (prefix or self._settings.engine.kind != PROGRAM)
+        actor = OneFirst(self._actor) if goes_first else self._actor
         checkpoint = self._checkpoints.setdefault(key, Checkpoint(self._engine, task_id, prefix, actor))
         checkpoint.users += 1
         try:

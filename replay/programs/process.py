@@ -21,6 +21,7 @@ _LONGEST_LINE = 2**20
 _KEPT_BYTES = 4096
 _SHOWN_CHARS = 800
 _PATIENCE = 10
+_TRACEBACK = "Traceback (most recent call last):"
 
 
 class Running(asyncio.SubprocessProtocol):
@@ -74,8 +75,10 @@ class Running(asyncio.SubprocessProtocol):
     def last_words(self) -> str:
         """A sentence with the end of its error output, or else of its output."""
         for stream, name in ((2, "error output"), (1, "output")):
-            if text := mask(self._ends[stream].decode(errors="replace")).strip()[-_SHOWN_CHARS:]:
-                return f"The end of its {name}:\n" + "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+            # Indented, and without its heading, a program's traceback is not taken for one of ours.
+            text = mask(self._ends[stream].decode(errors="replace")).replace(_TRACEBACK, "").strip()[-_SHOWN_CHARS:]
+            if lines := ["".join(c if c.isprintable() else " " for c in line) for line in text.splitlines()]:
+                return "\n  ".join([f"The end of its {name}:", *lines])
         return "It printed nothing."
 
     def usage(self) -> tuple[float, int]:

@@ -28,7 +28,8 @@ _MARKS_OF_OTHERS = {
     "training.json",
     "mix_provenance.json",
 }
-_WORD = re.compile(r"\*\.\w+|[\w-]+")
+_NAME = re.compile(r"""(?<![\w.-])[\w.-]*\.\w+|(?<=["'`/ ])[\w-]+(?=/)|(?<=["'`/])[\w-]+(?=["'`])""")
+"""A file's name, a suffix alone, or a word that stands as a folder's would."""
 _LARGEST_DATA = 64 * 2**20
 
 
@@ -42,9 +43,10 @@ class Source:
         # A bare first word is looked for on the PATH, and an interpreter is not the program's own.
         scripts = [file for file in named if _is_text(file)]
         self._code = sorted({*filter(_is_code, files), *filter(_is_code, scripts), *_beside(scripts, root)})
-        words = {word for text in (settings.command, *map(_text, self._code)) for word in _WORD.findall(text)}
+        words = {word for text in (settings.command, *map(_text, self._code)) for word in _NAME.findall(text)}
         others = {*scripts, *(file for file in files if _is_named(file.relative_to(root), words))} - {*self._code}
-        self._data = sorted(file for file in others if file.stat().st_size <= _LARGEST_DATA)
+        # An empty file may be the one to which the shell sends this command's output.
+        self._data = sorted(file for file in others if 0 < file.stat().st_size <= _LARGEST_DATA)
         self._stamps = {file: stamp(str(file)) for file in (*self._code, *self._data)}
         self._digests = {file: file_digest(file) for file in self._code}
         self._inputs: list[Input] | None = None
@@ -102,7 +104,7 @@ def _is_code(file: Path) -> bool:
 
 def _is_named(path: Path, words: set[str]) -> bool:
     """By its own name, by its folder's, or by a pattern such as *.md."""
-    return bool(words.intersection([path.stem.lstrip("."), f"*{path.suffix}", *path.parent.parts[-1:]]))
+    return bool(words.intersection([path.name, path.suffix, *path.parent.parts[-1:]]))
 
 
 def _beside(scripts: list[Path], root: Path) -> Iterator[Path]:

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 from replay.endpoints import dialects
 from replay.endpoints.addresses import base_of
@@ -42,7 +43,7 @@ class Upstream:
         anthropic = "anthropic-version" in wire.headers or wire.route == "messages"
         if anthropic not in self._connections:
             settings, base = self._settings, base_of(self._settings.url)
-            if anthropic and settings.api_key_env == USUAL_VARIABLE and os.environ.get(ANTHROPIC_VARIABLE):
+            if settings.api_key_env == USUAL_VARIABLE and _wants_anthropics_key(base, on_its_route=anthropic):
                 settings = settings.model_copy(update={"api_key_env": ANTHROPIC_VARIABLE})
             base = f"{base.removesuffix('/v1')}/v1" if anthropic else base
             self._connections[anthropic] = Connection(settings, base, key_header="x-api-key" if anthropic else "")
@@ -143,6 +144,13 @@ class Relay:
         self._seedless.add(wire.route)
         self.refused.add("seed")
         return response
+
+
+def _wants_anthropics_key(url: str, *, on_its_route: bool) -> bool:
+    """A program may call two providers, and all its calls go to one server. Neither may get the other's key."""
+    host = urlsplit(url).hostname
+    is_its_own = host in ("127.0.0.1", "localhost", "::1", urlsplit(os.environ.get("ANTHROPIC_BASE_URL", "")).hostname)
+    return host == "api.anthropic.com" or (on_its_route and is_its_own and bool(os.environ.get(ANTHROPIC_VARIABLE)))
 
 
 def _may_refuse_hint(status: int, said: str) -> bool:

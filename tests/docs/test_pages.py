@@ -39,7 +39,7 @@ def is_setting(key, schemas):
     def is_unknown(schema):
         return any(own["type"] == "extra_forbidden" for own in errors_in(nest({key: ""}), schema))
 
-    if key.startswith("engine."):  # Validation passes over the keys of other worlds.
+    if key.startswith(("engine.", "agent.")):  # Validation passes over the keys of other worlds.
         return any(key.split(".")[1] in own.model_fields for own in ENGINES.values())
     return not all(map(is_unknown, schemas))
 
@@ -101,7 +101,7 @@ def command_problems(text):
 def setting_problems(text):
     for span in spans(text):
         named = re.fullmatch(
-            r"(?:--set '?([\w.]+)=.*|((?:actor|curator|engine|train|eval|node)\.[\w.]+)(?: = .*)?)", span
+            r"(?:--set '?([\w.]+)=.*|((?:actor|agent|curator|engine|train|eval|node)\.[\w.]+)(?: = .*)?)", span
         )
         key = named and (named[1] or named[2])
         if not key or is_placeholder(key) or key.endswith((".toml", ".py", ".json", ".")):

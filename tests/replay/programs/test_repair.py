@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+import curator
+
 ROUTES = ["chat/completions", "responses", "messages"]
 
 
@@ -238,3 +240,11 @@ except RuntimeError as error:
     assert sent == {("chat/completions", f"Bearer {keys['OPENAI_API_KEY']}"), ("messages", keys["ANTHROPIC_API_KEY"])}
     assert len(desk.server.heard) == 6
     assert not any("sk-" in file.read_text() for file in desk.run.glob("*.json*"))
+
+
+def test_a_program_is_repaired_from_python(desk):
+    desk.tasks({})
+    program = {"agent": desk.command, "tasks_file": "tasks.jsonl", "outside": "separate"}
+    with curator.open_run(desk.run, actor_url=desk.server.url, **program) as run:
+        (failure,) = run.collect("all")
+        assert curator.utility(run.replay(failure, curator.Repair(step_id=1, repair_hint=desk.hint))) == 1.25
