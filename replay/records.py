@@ -286,7 +286,8 @@ class Branch(Episode):
     hint: str | None
     drift: list[int] = Field(default=[], description="prefix steps whose output differed harmlessly from the record")
     hint_place: HintPlace | None = _sparse(None, "where the hint stood")
-    set_aside: bool = _sparse(False, "whether rows now use the branch that had the same hint in the other place")
+    set_aside: bool = _sparse(False, "whether rows now use another branch of the same hint, step and seed")
+    inline_thinking: bool = _sparse(False, "whether its server left thinking in the text, and had no field to get back")
 
 
 class Check(Record):

@@ -114,7 +114,7 @@ class Rehearsal:
         seconds *= max(1, usual.tokens / max(1, written))
         self._episode = episode
         self._episode_tokens = 2 * usual.prompt_tokens // usual.requests if cut else last.prompt_tokens + last.tokens
-        need = size and size.sampling(min(whole.concurrency, part.episodes), self._episode_tokens)
+        need = size.sampling(min(whole.concurrency, part.episodes), self._episode_tokens) if size else None
         like = f"of an assumed {usual.requests} steps" if cut else "like it"
         work, total = f"up to {part.episodes:,} episodes and branches {like}", seconds * part.episodes
         forecast = Forecast(work, usual.total * part.episodes, total / whole.concurrency, total)
@@ -134,7 +134,7 @@ class Rehearsal:
             seconds = (time.perf_counter() - began) * part.proposals
         tokens = (proposal.prompt_tokens + proposal.tokens) * part.proposals
         longest = max(proposal.prompt_tokens + proposal.tokens, self._episode_tokens)
-        need = size and size.sampling(min(settings.batch_size, part.proposals), longest)
+        need = size.sampling(min(settings.batch_size, part.proposals), longest) if size else None
         forecast = Forecast(f"up to {part.proposals:,} proposals", tokens, seconds / settings.batch_size, seconds)
         # What the rehearsal has trained for two steps cannot be expected to write a repair.
         trial = settings.name.startswith(str(self._plan.scratch))

@@ -22,7 +22,7 @@ from replay.records import Branch, Control, Episode, HintPlace, Message, Pair, R
 from replay.secrets import mask
 from replay.settings.prompts import Prompt
 from replay.settings.schema import ActorSettings, PlaySettings
-from replay.store.migrate import hint_place_of
+from replay.store.migrate import hint_place_of, thinks_without_echo
 from replay.store.run import Run
 
 BranchKey = tuple[int, int, str | None]
@@ -203,10 +203,11 @@ class Replayer:
             return False
         pairs = branch_keys(row.repair, [pair.seed for pair in row.pairs], row.control) if row.repair else []
         place = self._place(trajectory, row.repair.step_id) if row.repair else None
-        for hinted, _ in pairs if place else ():
-            if not self._fits(self.run.branch(self.identity, trajectory.id, *hinted), place):
+        keys = [key for pair in pairs for key in pair]
+        for key in keys if place or (trajectory.calls_tools and self.settings.actor.url) else ():
+            if not self._fits(self.run.branch(self.identity, trajectory.id, *key), place):
                 return False
-        for key in (key for pair in pairs for key in pair):
+        for key in keys:
             self._count(trajectory, key, reused=True)
         return True
 
@@ -249,6 +250,7 @@ class Replayer:
                 hint=hint,
                 hint_place=None if hint is None else place or "user",
                 drift=list(checkpoint.drift),
+                inline_thinking=thinks_without_echo(episode, self.settings.actor),
             )
             self._store(branch, current)
             self._count(trajectory, key, reused=False)
@@ -269,7 +271,7 @@ class Replayer:
         return await self._runner.play(checkpoint, start, quarantine)
 
     def _store(self, branch: Branch, replaced: Branch | None) -> Branch:
-        """A judged branch is replaced only by one with the hint in the other place, and is kept for a change back."""
+        """A judged branch that no longer fits is kept, since the hint's place may change back."""
         if replaced and replaced.verdict:
             self.run.branches.put(replaced.model_copy(update={"set_aside": True}))
         self.run.branches.put(branch)
@@ -283,6 +285,8 @@ class Replayer:
         return "result" if place and self.identity in self.run.header.refusing else place
 
     def _fits(self, branch: Branch | None, place: HintPlace | None) -> bool:
+        if branch and not branch.inline_thinking and thinks_without_echo(branch, self.settings.actor):
+            return False
         if branch is None or branch.hint is None or place is None:
             return True
         return place == hint_place_of(branch, self.run.bound(self.name).facts)

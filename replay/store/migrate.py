@@ -14,7 +14,8 @@ from pydantic import BaseModel
 from replay.endpoints.addresses import base_of
 from replay.files import digest
 from replay.protocols import Facts
-from replay.records import FAILURE, Branch, Step, Trajectory
+from replay.records import FAILURE, Branch, Episode, Step, Trajectory
+from replay.settings.schema import ActorSettings
 from replay.store.storable import storable
 
 R = TypeVar("R", bound=BaseModel)
@@ -55,6 +56,16 @@ def comparable(facts: Mapping[str, object]) -> dict[str, Any]:
 def hint_place_of(branch: Branch, actor: Facts) -> object:
     """A branch that does not record where its hint stood had the place that is in its actor's facts."""
     return branch.hint_place or actor.get(_HINT_PLACE, "user")
+
+
+def thinks_without_echo(episode: Episode, actor: ActorSettings) -> bool:
+    """Whether a chat server's model went on without its earlier thinking.
+
+    vLLM's `reasoning` was once not sent back. Such a branch is no control for one that gets it.
+    """
+    if not actor.url or actor.action_format not in ("tools", "shell_tool"):
+        return False
+    return any(step.reply.startswith("<think>") and not step.echo for step in episode.steps[:-1])
 
 
 def with_curator_url(system: Facts, settings: Mapping[str, object]) -> Facts:

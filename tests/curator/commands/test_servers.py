@@ -316,3 +316,22 @@ def test_the_doctor_tells_a_prompt_cache_from_a_server_that_ignores_seeds(serve,
     assert "cache_prompt=false" in seeds()["remedy"]
     server.refuses = lambda _: str(len(server.requests))
     assert seeds()["detail"] == "The server ignores seeds"
+
+
+def test_older_branches_are_played_again_if_their_reasoning_did_not_go_back(serve, collect, invoke, tmp_path):
+    server = serve()
+    server.reasoning = {"reasoning": "My plan."}
+    collect(server.url)
+    repair = ["repair", "run", "--curator", "c", "--curator-url", server.url]
+    invoke(*repair)
+    older = lines(tmp_path, "branches")
+    for step in (step for branch in older for step in branch["steps"]):
+        step.pop("echo", None)
+    (tmp_path / "run/branches.jsonl").write_text("\n".join(map(json.dumps, older)))
+    call = {"function": {"name": "refund", "arguments": '{"order": 7}'}}
+    inline = completion("<think>My plan.</think>", "tool_calls", tool_calls=[call])
+    server.refuses = lambda request: inline if len(request["messages"]) == len(server.requests[0]["messages"]) else None
+    for played in (6, 0):  # Only HINT's branches have two steps. New ones are kept, wherever their thinking is.
+        server.requests.clear()
+        invoke(*repair)
+        assert len(server.requests) == played
