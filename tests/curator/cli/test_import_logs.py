@@ -64,6 +64,25 @@ def test_logs_find_their_tasks_in_the_users_world_and_are_repaired_there(logs, s
     assert (macro["repair_at_3"], macro["base_at_3"], macro["n"]) == (1, 0, 2)
 
 
+def test_a_log_with_no_system_prompt_gets_that_of_its_task_and_is_not_exact(logs, server, tmp_path):
+    shop = Path(SHOP.rpartition(":")[0]).read_text()
+    strict = (
+        "class Strict(Shop):\n    tasks = staticmethod(lambda: [t | {'system': 'Be strict.'} for t in Shop.tasks()])"
+    )
+    world = f"{save(tmp_path / 'strict.py', f'{shop}{chr(10)}{strict}')}:Strict"
+    assert "2 approximate: the log has no system prompt" in command(
+        "import", logs, "--out", tmp_path / "run", "--world", world
+    )
+    command("repair", tmp_path / "run", *models(server[0]))
+    branches = [json.loads(text) for text in server[1] if "step_id" not in text and "Refund" in text]
+    assert branches and all(messages[0] == said("system", "Be strict.") for messages in branches)
+
+
+def test_a_refusal_says_how_else_to_get_in(tmp_path):
+    told = command("import", save(tmp_path / "a.json", {"log": "other"}), "--out", tmp_path / "run", status=2)
+    assert "OpenTelemetry trace" in told and "--agent" in told
+
+
 def test_the_world_can_be_named_after_the_import(logs, tmp_path):
     for name, task in (("first", "Ana"), ("second", "Ben")):
         told = command("import", logs / f"{name}.json", "--task", task, "--out", run := tmp_path / "run")

@@ -5,6 +5,7 @@ import pytest
 from benchmarks.logs import Played
 from replay.importers.trajectories import import_paths
 from replay.store.run import read_run
+from tests.replay.importers.writers import save
 
 
 @pytest.fixture(scope="package")
@@ -31,5 +32,17 @@ def imported(tmp_path_factory):
             return [], skipped, {}
         with read_run(out) as run:
             return list(run.trajectories), skipped, run.header.agents
+
+    return bring
+
+
+@pytest.fixture
+def one(imported, tmp_path):
+    """Saves a log of one episode, and imports it with nothing skipped."""
+
+    def bring(log, name="log.json", **options):
+        (trajectory,), skipped, _ = imported(save(tmp_path / name, log), **options)
+        assert skipped == []
+        return trajectory
 
     return bring

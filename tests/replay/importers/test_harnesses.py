@@ -15,16 +15,6 @@ TALK = Talk("Be brief.", "Count the files.", [Reply("Look.", "Hm.", [("ls", "a b
 LONG_PROMPT = f"<pr_description>\nIt crashes.\n</pr_description>\n{'Rules. ' * 1000}\nEnd with: echo {SUBMIT}"
 
 
-@pytest.fixture
-def one(imported, tmp_path):
-    def bring(log, name="log.json"):
-        (trajectory,), skipped, _ = imported(save(tmp_path / name, log))
-        assert skipped == []
-        return trajectory
-
-    return bring
-
-
 def results(trajectory):
     return [[call.result for call in step.calls] for step in trajectory.steps]
 
@@ -149,6 +139,53 @@ def test_a_trial_of_harbors_gives_the_task_and_the_verdict(imported, tmp_path):
     save(tmp_path / "trial" / "result.json", {"task_name": "org/count", "verifier_result": {"rewards": {"r": 0.25}}})
     (trajectory,), skipped, _ = imported(tmp_path)
     assert (trajectory.task_id, trajectory.verdict, skipped) == ("count", Verdict(passed=False, score=0.25), [])
+
+
+@pytest.mark.parametrize("place", ["agent", "artifacts/logs", "steps/first/agent"])
+@pytest.mark.parametrize(
+    ("error", "valid", "reward", "passed"),
+    [("NonZeroAgentExitCodeError", True, 0, False), ("Timeout", False, 0, None), ("RegradeError", False, 1, None)],
+)
+def test_harbor_says_whether_a_reward_is_valid(imported, tmp_path, place, error, valid, reward, passed):
+    result = {"verifier_result": {"rewards": {"reward": reward}}}
+    result["exception_info"] = {"exception_type": error, "policy": {"has_valid_reward": valid}}
+    result = {"step_results": [result | {"step_name": "first"}]} if "steps" in place else result
+    save(tmp_path / "trial" / place / "trajectory.json", writers.atif(TALK))
+    save(tmp_path / "trial" / "result.json", result | {"task_name": "count"})
+    (trajectory,), skipped, _ = imported(tmp_path)
+    assert (trajectory.task_id, trajectory.verdict and trajectory.verdict.passed, skipped) == ("count", passed, [])
+
+
+def test_harbors_continuations_are_one_episode(imported, tmp_path):
+    first = writers.atif(TALK) | {"continued_trajectory_ref": "trajectory.cont-1.json"}
+    later = [
+        {"source": "agent", "message": "Summary.", "is_copied_context": True},
+        {"source": "agent", "message": "End."},
+    ]
+    save(tmp_path / "agent" / "trajectory.json", first)
+    save(tmp_path / "agent" / "trajectory.cont-1.json", first | {"steps": later})
+    save(tmp_path / "result.json", {"task_name": "count", "verifier_result": {"rewards": {"reward": 1}}})
+    (trajectory,), _, _ = imported(tmp_path)
+    assert [step.reply for step in trajectory.steps[1:]] == ["Two.", "End."] and trajectory.verdict.passed
+    assert "shortened the history" in trajectory.origin.reason and len(imported(tmp_path / "agent")[0]) == 1
+
+
+@pytest.mark.parametrize(
+    ("event", "fault"),
+    [
+        ({"type": "task_complete", "error": {"message": "429", "codex_error_info": "usage_limit_exceeded"}}, True),
+        ({"type": "task_complete", "error": {"codex_error_info": "context_window_exceeded"}}, False),
+        ({"type": "task_complete", "last_agent_message": "Two."}, False),
+        ({"type": "turn_aborted", "reason": "interrupted"}, True),
+    ],
+)
+def test_codex_says_how_a_turn_ended_also_in_a_compressed_rollout(imported, tmp_path, event, fault):
+    text = writers.codex(TALK) + lines([{"type": "event_msg", "payload": event}])
+    (path := tmp_path / "rollout.jsonl.zst").write_bytes(pyarrow.compress(text.encode(), "zstd", asbytes=True))
+    (trajectory,), _, _ = imported(tmp_path)
+    assert (len(trajectory.steps), bool(trajectory.origin.interruption)) == (2, fault)
+    path.write_bytes(path.read_bytes()[:-9])
+    assert f"cannot read {path}" in imported(tmp_path)[1][0]
 
 
 def test_an_eval_archive_has_an_episode_for_each_sample_and_epoch(imported, tmp_path):

@@ -133,3 +133,17 @@ def test_a_prompted_models_log_and_a_server_error(tmp_path, bfcl):
         run.check()
         found = {t.task_id: (t.actor, t.verdict and t.verdict.passed) for t in run.trajectories()}
     assert found == {SOME[0]: ("org/model", True), "multi_turn_base_1": ("org/model", None)}
+
+
+def test_a_call_that_now_gives_an_error_diverges_and_a_bare_result_is_filled_in(tmp_path, bfcl):
+    truth, asked = (bfcl.for_worker(SOME[0])[key] for key in ("ground_truth", "question"))
+    turn = {"begin_of_turn_query": asked[0], "step_0": step("", ["cd(folder='nowhere')"], "None")}
+    bare = [[f"[{', '.join(calls)}]", "Done."] for calls in truth]
+    lines = [{"id": SOME[0], "result": [], "inference_log": [turn]}, {"id": SOME[0], "result": bare}]
+    (tmp_path / "result.json").write_text("\n".join(map(json.dumps, lines)))
+    curator.import_logs(tmp_path / "result.json", tmp_path / "run")
+    with curator.open_run(tmp_path / "run") as run:
+        assert sorted(check.status for check in run.check()) == ["diverges", "reproduces"]
+        unjudged, filled = sorted(run.trajectories(), key=lambda trajectory: len(trajectory.steps))
+    assert unjudged.verdict is None and filled.verdict.passed
+    assert filled.steps[1].followup[0].content == asked[1][0]["content"]

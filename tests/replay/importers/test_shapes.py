@@ -1,0 +1,158 @@
+"""The same conversation under the names of other APIs and frameworks."""
+
+import json
+
+import pytest
+
+from replay.actions.conversation import as_openai, seen_at
+from replay.settings.schema import ActorSettings
+from tests.replay.importers import writers
+from tests.replay.importers.shape_writers import CHATS, TRACES, bedrock, gemini, tagged
+from tests.replay.importers.writers import TOOL, Reply, Talk, openai_call, said, save
+
+TALK = Talk(
+    "Be brief.",
+    "Count the files.",
+    [Reply("Look.", "Hm.", [("ls", "a b"), ("pwd", "/é")]), Reply("Two?", user="Sure?"), Reply("Yes.")],
+)
+WITH_SCHEMAS = (
+    "Gemini",
+    "ADK",
+    "Bedrock",
+    "value parts",
+    "ShareGPT",
+    "GenAI",
+    "OpenInference",
+    "ADK spans",
+    "Langfuse",
+)
+
+
+def results(trajectory):
+    return [[call.result for call in step.calls] for step in trajectory.steps]
+
+
+@pytest.mark.parametrize("name", CHATS | TRACES)
+def test_each_shape_gives_the_same_episode(one, name):
+    trajectory = one((CHATS | TRACES)[name](TALK), task_id="t")
+    assert [step.reply for step in trajectory.steps] == ["<think>Hm.</think>\n\nLook.", "Two?", "Yes."]
+    assert trajectory.steps[0].code == "bash(command='ls')\nbash(command='pwd')"
+    assert results(trajectory) == [["a b", "/é"], [], []] and trajectory.steps[1].followup[0].content == "Sure?"
+    system = [] if name == "Gemini CLI" else [TALK.system]
+    assert [message.content for message in trajectory.messages] == [*system, trajectory.instruction]
+    assert trajectory.tools == [{"type": "function", "function": TOOL}] * (name in WITH_SCHEMAS)
+    assert "unsaid" not in trajectory.model_dump_json() and "cannot be read" not in (trajectory.origin.reason or "")
+    assert trajectory.origin.fidelity == ("approximate" if name in ("tags", "Gemini CLI") else "exact")
+
+
+def test_results_with_only_a_name_go_to_the_calls_of_that_name(one):
+    calls = [{"function": {"name": name, "arguments": {}}} for name in ("find", "take", "find")]
+    answers = [said("tool", text, name=name) for name, text in (("take", "taken"), ("find", "1"), ("find", "2"))]
+    assert results(one([said("user", "Go."), said("assistant", None, tool_calls=calls), *answers])) == [
+        ["1", "taken", "2"]
+    ]
+
+
+def test_a_result_after_a_later_reply_is_not_exact(one):
+    replies = [said("assistant", None, tool_calls=[openai_call(name, "ls")]) for name in "ab"]
+    trajectory = one([said("user", "Go."), *replies, *(said("tool", name, tool_call_id=name) for name in "ab")])
+    assert results(trajectory) == [["a"], ["b"]] and "after a later reply" in trajectory.origin.reason
+
+
+def test_bedrock_marks_a_result_that_is_an_object_or_an_error(one):
+    log = bedrock(TALK)
+    log["messages"][2]["content"][0]["toolResult"] |= {"content": [{"json": {"cwd": "/"}}], "status": "error"}
+    call = one(log).steps[0].calls[1]
+    assert (call.result, call.failed) == ('{"cwd": "/"}', True)
+
+
+def test_gemini_gets_its_signature_back_and_its_media_are_named(one):
+    log = gemini(TALK)
+    log["contents"][1]["parts"][2]["thoughtSignature"] = "c2ln"
+    log["contents"][0]["parts"].append({"inlineData": {"mimeType": "image/png", "data": "AAAA"}})
+    trajectory = one(log, task_id="t")
+    assert trajectory.steps[0].calls[0].echo == {"extra_content": {"google": {"thought_signature": "c2ln"}}}
+    assert trajectory.origin.reason == "its inlineData content cannot be read"
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
+@pytest.mark.parametrize("calls", [[openai_call("a", "ls")], None])
+def test_reasoning_is_sent_back_in_its_own_field(one, field, calls):
+    first = said("assistant", "```python\nf()\n```", tool_calls=calls, **{field: "Plan."})
+    answer = said("tool", "1", tool_call_id="a") if calls else said("user", "1")
+    trajectory = one([said("user", "Go."), first, answer, said("assistant", "Done.")], task_id="t")
+    sent = as_openai(seen_at(trajectory, 1, ActorSettings())[1])
+    assert (sent[field], sent["content"], trajectory.origin.fidelity) == ("Plan.", first["content"], "exact")
+
+
+def test_signed_thinking_goes_back_whole(one):
+    log = writers.anthropic(TALK)
+    log["messages"][1]["content"][0]["signature"] = "c2ln"
+    assert one(log).steps[0].echo == {"thinking_blocks": [{"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}]}
+
+
+def test_a_tag_is_only_text_in_prose_or_beside_real_calls(one):
+    quoted = tagged(TALK)[2]["content"]
+    assert results(one(writers.openai_chat(Talk("S", "T", [Reply(calls=[("ls", "a")]), Reply(quoted)])))) == [["a"], []]
+    assert one([said("user", "Explain."), said("assistant", "A <tool_call> tag opens a call.")]).steps[0].calls is None
+
+
+def test_langchain_keeps_a_malformed_call_apart(one):
+    invalid = {"type": "invalid_tool_call", "id": "b", "name": "bash", "args": '{"command": ', "error": "not JSON"}
+    log = [
+        {"type": "human", "data": {"content": "Go."}},
+        {"type": "ai", "data": {"content": "", "invalid_tool_calls": [invalid]}},
+    ]
+    trajectory = one(log, task_id="t")
+    assert (trajectory.steps[0].code, trajectory.origin.fidelity) == ('bash({"command": )', "exact")
+
+
+def test_smolagents_steps_and_messages_give_the_same_episode(one):
+    call = {"id": "a", "type": "function", "function": {"name": "bash", "arguments": {"command": "ls", "all": True}}}
+    request = [said("system", "Be brief."), said("user", "New task:\nGo.")]
+    step = {"step_number": 1, "model_input_messages": request, "model_output": "Look.", "tool_calls": [call]}
+    steps = one([{"task": "Go.", "task_images": None}, step | {"observations": "a b"}], task_id="t")
+    texts = (("assistant", "Look."), ("tool-call", f"Calling tools:\n{[call]}"), ("tool-response", "Observation:\na b"))
+    messages = one(request + [said(role, [{"type": "text", "text": text}]) for role, text in texts], task_id="t")
+    for trajectory in (steps, messages):
+        assert [(s.reply, s.code, s.output) for s in trajectory.steps] == [
+            ("Look.", "bash(command='ls', all=True)", "a b")
+        ]
+        assert (trajectory.messages[0].content, trajectory.instruction) == ("Be brief.", "Go.")
+        assert (
+            trajectory.origin.reason.startswith("its agent was sent its calls") and ";" not in trajectory.origin.reason
+        )
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        [said("assistant", "Plan.", name="Lead"), said("user", "Act.", name="Hand")],
+        [said("human", "How many?"), said("Lead", "Plan."), said("Hand", "Act.")],
+    ],
+)
+def test_each_word_of_a_teams_agents_is_a_step(one, history):
+    trajectory = one({"question": "How many?", "question_ID": "q", "is_correct": False, "history": history})
+    assert [step.reply for step in trajectory.steps] == ["Lead: Plan.", "Hand: Act."] and not trajectory.replayable
+    assert (trajectory.task_id, trajectory.instruction, trajectory.failed) == ("q", "How many?", True)
+
+
+def test_a_user_and_an_assistant_with_names_are_no_team(one):
+    trajectory = one([said("user", "Go.", name="Ana"), said("assistant", "Gone.", name="Bot")], task_id="t")
+    assert (len(trajectory.steps), trajectory.origin.fidelity) == (1, "exact")
+
+
+@pytest.mark.parametrize("task_id", ["HumanEval/0", "[data]roaming_off|abroad[PERSONA:Hard]", "задача 7"])
+def test_a_task_id_may_be_any_text(one, task_id):
+    assert one(writers.openai_chat(TALK) | {"task_id": task_id}).task_id == task_id
+
+
+def test_tau2_has_its_policy_and_greeting_in_the_prompt_and_its_model_above_all_simulations(imported, tmp_path):
+    info = {"agent_info": {"llm": "m", "llm_args": {"temperature": 0}}, "environment_info": {"policy": "Be kind."}}
+    messages = [said("assistant", "Hello!"), said("user", "Help."), said("assistant", "No."), said("user", "Bye.")]
+    simulation = {"task_id": "t", "messages": messages, "reward_info": {"reward": 0}}
+    endings = [simulation | {"termination_reason": why} for why in ("too_many_errors", "infrastructure_error")]
+    (own, faulted), _, agents = imported(save(tmp_path / "a.json", json.dumps({"info": info, "simulations": endings})))
+    assert [message.content for message in own.messages] == ["Be kind.", "Hello!", "Help."]
+    assert (results(own), own.instruction, agents["m"].settings["temperature"]) == ([[]], "Help.", 0)
+    assert own.failed and faulted.verdict is None
