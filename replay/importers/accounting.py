@@ -9,21 +9,20 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from replay.endpoints.dialects import content_text
-from replay.importers.parts import decoded, kind_of, parts_of, snake_case
+from replay.importers.shapes import decoded, kind_of, parts_of, snake_case
 from replay.importers.transcript import MOST_DOUBTS
 from replay.records import Value
 
 _BOOKKEEPING = re.compile(
     r"(^|_)(u?u?ids?|type|kind|role|name|model|status|state|outcome|reason|signature|version|format|index|path"
     r"|time|timestamp|at|timing|duration|usage|tokens|cost|metrics|meta|metadata|logprobs|provider|effort|tier)$"
-    r"|^(from|speaker|author|source|agent|requestor|phase|channel|object|branch|caller|namespace|cache_.*|provider_.*"
+    r"|^(from|speaker|author|source|event|agent|requestor|phase|channel|object|branch|caller|namespace|cache_.*|provider_.*"
     r"|extra|raw|raw_data|artifact|actions|view|internal|annotations|citations|display_content|result_display"
     r"|description|encrypted_content|redacted_content|model_input_messages|action_output|stop_sequence)$"
 )
-_FRAMING = re.compile(r"</?(?:tool_response|think)>|\ACalling tools:\n|\AObservation:\n")
-# An escape is no part of a word, so that a text has the same words within JSON.
-_WORD = re.compile(r"\\+(?:[nrtbf]|u00[01]\w)|(\w+)")
+_FRAMING = re.compile(r"</?(?:tool_response|think)>|\ACalling tools:\n|\AObservation:\n|\Anull\Z")
+_ESCAPE = re.compile(rb"\\+(?:[nrtbf]|u00[01]\w)")
+_SPACED = bytes(code if code > 127 or chr(code).isalnum() else 32 for code in range(256))
 
 
 def unread(what: str) -> str:
@@ -36,11 +35,11 @@ def unplaced(logged: Iterable[Any], kept: Iterable[Value], doubts: Collection[st
     An entry of the log may say a thing twice, as LangChain's do their calls. Two entries need it kept twice.
     """
     found = dict.fromkeys(doubts)
-    spare = Counter(_WORD.findall(" ".join(value.model_dump_json() for value in kept)))
+    spare = Counter(_words(" ".join(value.model_dump_json() for value in kept)))
 
-    def account(value: Any, name: str, counted: set[str]) -> None:
+    def account(value: Any, name: str, counted: set[bytes]) -> None:
         for key, text in _texts(value, name, found):
-            words = set(_WORD.findall(content_text(text))) - counted
+            words = set(_words(text)) - counted
             # pydantic-ai repeats its instructions in each request.
             if all(map(spare.__contains__ if key == "instructions" else spare.get, words)):
                 spare.subtract(words if key != "instructions" else ())
@@ -51,8 +50,13 @@ def unplaced(logged: Iterable[Any], kept: Iterable[Value], doubts: Collection[st
                 found[unread(key)] = None
 
     for entry in logged:
-        account(entry, "message", {""})
+        account(entry, "message", set())
     return list(found)
+
+
+def _words(text: str) -> list[bytes]:
+    """An escape is no part of a word, so that a text has the same words within JSON."""
+    return _ESCAPE.sub(b" ", text.encode(errors="backslashreplace")).translate(_SPACED).split()
 
 
 def _texts(value: Any, name: str, named: Collection[str]) -> Iterator[tuple[str, str]]:

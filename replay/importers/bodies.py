@@ -5,9 +5,19 @@ from typing import Any
 
 from replay.importers.accounting import unplaced
 from replay.importers.dialogue import Dialogue
-from replay.importers.formats.tool_chat import add_message, add_messages
-from replay.importers.parts import as_list, as_text, decoded
-from replay.importers.shapes import ROLES, calls_of, content_of, is_item, role_of, unwrapped
+from replay.importers.formats.tool_chat import add_messages
+from replay.importers.shapes import (
+    ROLES,
+    as_list,
+    as_text,
+    calls_of,
+    content_of,
+    decoded,
+    is_item,
+    role_of,
+    text_of,
+    unwrapped,
+)
 from replay.importers.transcript import Transcript, first
 from replay.protocols import Reply
 from replay.records import Message, Tool
@@ -41,8 +51,7 @@ def read_response(body: Any) -> Reply:
 def read_turns(replies: list[Any], usage: Any, *, joined: bool = True) -> Transcript:
     """If `joined`, the replies are the pieces of one."""
     dialogue = Dialogue("response")
-    for reply in replies:
-        add_message(dialogue, reply, joins=joined)
+    add_messages(dialogue, replies, joins=joined)
     dialogue.count_tokens(dialogue.last or dialogue.begin_reply(), usage)
     read = dialogue.transcript
     read.doubts = unplaced(read.logged, [message for turn in read.turns for message in turn.messages()], read.doubts)
@@ -59,9 +68,13 @@ def system_apart(body: Any, messages: list[Any], *more_keys: str) -> list[dict[s
     """Most APIs keep the system prompt beside the messages, and pydantic-ai its instructions beside their parts."""
     opening = messages[0] if messages else None
     system = first(body, str | list | dict, *_SYSTEM, *more_keys) or first(opening, str, "instructions")
+    # smolagents has it only in the request of each step.
+    shown = (own for step in messages[:3] for own in as_list(first(step, list, "model_input_messages"))[:1])
+    system = system or next((content_of(own) for own in shown if role_of(own) == "system"), None)
     if isinstance(system, dict):
         system = first(system, str | list, "parts", "text") or as_text(system)
-    return [{"role": "system", "content": system}] if system and ROLES.get(role_of(opening)) != "system" else []
+    repeated = ROLES.get(role_of(opening)) == "system" and text_of(system).strip() in text_of(content_of(opening))
+    return [{"role": "system", "content": system}] if system and not repeated else []
 
 
 def tools_in(body: Any) -> list[Any]:

@@ -35,6 +35,18 @@ class Conversation:
         self.request, self.transcript.interruption = request, None
         return True
 
+    def finish(self, *, writes_code: bool) -> Transcript:
+        """A call's result is what the next request has. An agent that `writes_code` has no tools, and made no call."""
+        transcript = self.transcript
+        as_text = writes_code and not transcript.tools and not any(turn.calls for turn in transcript.turns)
+        for turn in transcript.turns if not as_text else ():
+            results = [message for message in turn.added or () if message.role == "tool"]
+            by_id = {message.tool_call_id: message for message in results}
+            for at, (call, result) in enumerate(zip(calls := turn.calls or [], results, strict=False)):
+                calls[at] = call.model_copy(update={"result": by_id.get(call.id or None, result).content})
+            turn.followup = [message for message in turn.added or () if message.role in ("user", "system")]
+        return transcript.finish(as_text=as_text)
+
     def goes_on_in(self, request: list[Message]) -> bool:
         """Whether the request is the last one, then the very reply to it, and then more."""
         known = len(self.request)
@@ -52,4 +64,4 @@ class Conversation:
         goes_on = request[: len(prompt)] == prompt and last >= len(prompt)
         same_call = turn.calls and any(c.function.name == turn.calls[0].name for c in request[last].tool_calls)
         same_task = same_call and prompt[-1] in request
-        return last if goes_on or same_task or (same_start and said and said in turn.reply) else None
+        return last if goes_on or same_task or (same_start and said and said in turn.whole_reply) else None

@@ -16,17 +16,16 @@ from replay.importers.formats import (
     chat,
     claude_code,
     codex,
-    gemini_cli,
     inspect_log,
     mini_swe_agent,
     openai_responses,
     openhands,
     steps,
     swe_agent,
-    tau2,
     traces,
     verl,
 )
+from replay.importers.shapes import opens_chat
 from replay.importers.spans import spans_in
 from replay.importers.transcript import TORN, Skipped, Transcript, Turn, first, task_id_in
 from replay.limits import MAX_DOCUMENT_CHARS, MAX_RECORDS_FILE_BYTES
@@ -34,20 +33,11 @@ from replay.store.json_documents import Item, read_items
 from replay.store.log_text import log_lines, read_log
 
 Found = Iterator[Transcript | Skipped]
-_RECORD_READERS = (
-    mini_swe_agent.read,
-    swe_agent.read,
-    openhands.read,
-    openai_responses.read,
-    steps.read,
-    chat.read,
-    verl.read,
-)
-"""The more particular first, since most formats hold messages."""
+_RECORD_READERS = (mini_swe_agent.read, swe_agent.read, openhands.read, openai_responses.read, steps.read)
+"""They go before the reader of any chat, since most formats hold messages."""
 _LINE_READERS: Sequence[tuple[Callable[[Any], bool], Callable[[Iterable[Any]], Transcript]]] = (
     (claude_code.matches, claude_code.read),
     (codex.matches, codex.read),
-    (gemini_cli.matches, gemini_cli.read),
     (openhands.matches, openhands.read_events),
     (appworld_logger.matches, appworld_logger.read),
 )
@@ -111,14 +101,16 @@ def _read_json(path: Path, executed: Sequence[Turn]) -> Found:
     items = itertools.chain(head, items)
     if appworld_lm_calls.matches(sample):
         return _one_episode(path, items, lambda calls: appworld_lm_calls.read(calls, executed))
+    if chat.is_gemini_session(sample):
+        return _one_episode(path, items, chat.read_gemini_session)
     if bfcl.is_not_results(sample):
         raise BadInput(bfcl.NOT_RESULTS)
     for matches, read in _LINE_READERS:
-        if matches(sample) and (read is gemini_cli.read or not chat.messages_in(sample)):
+        if matches(sample) and not chat.messages_in(sample):
             return _one_episode(path, items, read)
     if next(spans_in(sample), None) and not chat.messages_in(sample):
         return _traces(path, items)
-    if chat.opens_chat(sample) and not chat.messages_in(sample):
+    if opens_chat(sample) and not chat.messages_in(sample):
         return _one_episode(path, items, _messages)
     return _episodes(path, items)
 
@@ -167,9 +159,7 @@ def _episodes(path: Path, items: Iterable[Item]) -> Found:
     unknown: list[Skipped] = []
     known = False
     for item in items:
-        found = (
-            [Skipped(path, f"{item.where} {item.damage}")] if item.damage else list(_records(path, item, item.value))
-        )
+        found = [Skipped(path, f"{item.where} {item.damage}")] if item.damage else [*_records(path, item, item.value)]
         known = known or bool(found)
         unknown += [] if found else [Skipped(path, f"{item.where} {_UNKNOWN}")]
         yield from found
@@ -182,8 +172,9 @@ def _records(path: Path, item: Item, value: Any, key: str = "", depth: int = 0, 
         if inspect_log.matches(value):
             yield from inspect_log.read(value, path)
             return
-        transcript = bfcl.read(value, path) or atif.read(value, path) or tau2.read(value, info)
+        transcript = bfcl.read(value, path) or atif.read(value, path)
         transcript = transcript or next(filter(None, (read(value) for read in _RECORD_READERS)), None)
+        transcript = transcript or chat.read(value, info) or verl.read(value)
         if not transcript and isinstance(value, dict) and any(not value.get(key, True) for key in ("traj", "history")):
             raise BadInput("holds no step")
     except BadInput as error:

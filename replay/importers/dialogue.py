@@ -8,7 +8,7 @@ from replay.actions.tool_calls import read_arguments
 from replay.endpoints.dialects import content_text
 from replay.errors import BadInput
 from replay.importers.accounting import unread
-from replay.importers.parts import as_list, as_text, decoded, kind_of, parts_of, read_call
+from replay.importers.shapes import as_list, as_text, decoded, kind_of, parts_of, read_call
 from replay.importers.transcript import Transcript, Turn, count, first
 from replay.limits import MAX_RECORD_BYTES, MAX_STEPS
 from replay.records import Call, Message
@@ -33,6 +33,7 @@ class Dialogue:
 
     def __init__(self, kind: str) -> None:
         self.transcript = Transcript(kind, [])
+        self.doubt = self.transcript.doubt
         self._open: dict[tuple[str | None, str | None], deque[tuple[Turn, int]]] = {}
         """The calls by id and name, where None is any. An id or a name that a later reply repeats is that reply's."""
         self._chars = 0
@@ -42,9 +43,6 @@ class Dialogue:
     @property
     def last(self) -> Turn | None:
         return self.transcript.turns[-1] if self.transcript.turns else None
-
-    def doubt(self, why: str) -> None:
-        self.transcript.doubt(why)
 
     def text(self, content: Any) -> str:
         """Of text, a part or a list of parts. A part that is not text leaves its name in its place."""
@@ -56,16 +54,16 @@ class Dialogue:
                 text = content_text(said)
             else:
                 self.doubt(unread(kind_of(part)))
-                text = f"[{kind_of(part)[:40]}: not imported]"
+                text = first(part, str, "json_text") or f"[{kind_of(part)[:40]}: not imported]"
             self._chars += len(text)
             if self._chars > MAX_RECORD_BYTES // 2:
                 raise BadInput(f"is an episode of over {MAX_RECORD_BYTES >> 21} MiB")
             texts.append(text)
         return "\n".join(filter(None, texts))
 
-    def hear(self, content: Any, *, system: bool = False) -> None:
-        """What the agent was told. Results may be among its parts, as in Anthropic's messages."""
-        if text := self.text([part for part in parts_of(content) if not self._took_result(part)]):
+    def hear(self, content: Any, *, system: bool = False, keep: bool = False) -> None:
+        """What the agent was told, even nothing if `keep`. Results may be among its parts, as in Anthropic's API."""
+        if (text := self.text([part for part in parts_of(content) if not self._took_result(part)])) or keep:
             self.running = None
             message = Message(role="system" if system else "user", content=text)
             (self.last.followup if self.last else self.transcript.prompt).append(message)

@@ -7,15 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from replay.actions.code import extract_code
-from replay.actions.tool_calls import show_call
-from replay.endpoints.dialects import content_text, reply_text
-from replay.errors import BadInput
-from replay.importers.dialogue import Dialogue, reasoning_in
+from replay.endpoints.dialects import reply_text
+from replay.importers.bodies import read_request
 from replay.importers.harness.output_wrapper import is_unclosed, unwrap
 from replay.importers.instruction import marked_issue
-from replay.importers.parts import kind_of, parts_of, read_call
-from replay.importers.shapes import RESULT_ROLES, ROLES, calls_of, content_of, role_of, unknown_roles
-from replay.importers.transcript import Transcript, Turn, fenced
+from replay.importers.transcript import Transcript, Turn
 from replay.records import Message
 
 _ACTUAL_TASK = re.compile(r"solve the (actual|real) task", re.IGNORECASE)
@@ -26,52 +22,17 @@ _RESTATED = "a later message may set the real task, so its first steps may be a 
 CALLS_TOOLS = "the agent acts through tool calls, and in AppWorld a branch can only continue one that writes code"
 
 
-def read_message(message: Any) -> Message:
-    if not role_of(message):
-        raise BadInput("has a message with no role")
-    role = ROLES.get(role_of(message), "user")
-    return Message(role=role, content=_content(message) + _calls(message), echo=reasoning_in(message))
-
-
-def unread_in(messages: Sequence[Any]) -> list[str]:
-    """The doubts about roles that are not known, and about parts that hold no text, such as images."""
-    reader = Dialogue("")
-    reader.text([part for message in messages for part in parts_of(content_of(message)) if kind_of(part) != "thinking"])
-    return [*reader.transcript.doubts, *unknown_roles(messages)]
-
-
-def read_reply(message: dict[str, Any]) -> str:
-    return reply_text(message | {"content": _content(message)}) + _calls(message)
-
-
-def _content(message: dict[str, Any]) -> str:
-    return content_text(parts_of(content_of(message)))
-
-
-def _calls(message: dict[str, Any]) -> str:
-    """As text, so that a curator can still read them."""
-    return "".join(f"\n{fenced(show_call(read_call(call)))}" for call in calls_of(message))
-
-
-def read_conversation(
-    kind: str, raw: Sequence[Any], prompt_length: int | None = None, instruction: str = ""
-) -> Transcript:
-    messages = [read_message(message) for message in raw]
-    replies = [index for index, message in enumerate(messages) if message.role == "assistant"]
-    known = prompt_length if prompt_length is not None and prompt_length > 0 else None
-    begins, doubts = _task_statement(messages, instruction) if known is None else (known, [])
-    starts = [index for index in replies if index >= begins]
+def read_conversation(kind: str, raw: Sequence[Any], prompt_length: int = 0, instruction: str = "") -> Transcript:
+    messages = (asked := read_request({"messages": raw})).messages
+    begins, doubts = (prompt_length, []) if prompt_length else _task_statement(messages, instruction)
+    starts = [index for index, message in enumerate(messages) if message.role == "assistant" and index >= begins]
     turns = [
-        Turn(read_reply(raw[start]), added=messages[start:end] if end > start + 1 else None)
+        Turn(reply_text(messages[start].echo | {"content": messages[start].content}), added=messages[start:end])
         for start, end in itertools.pairwise([*starts, len(messages)])
     ]
     prompt = messages[: starts[0]] if starts else messages
-    transcript = Transcript(kind, turns, prompt, instruction=instruction or find_instruction(prompt), doubts=doubts)
-    transcript.doubts += unread_in(raw)
-    transcript.logged = list(raw)
-    if any(role_of(message) in RESULT_ROLES for message in raw):
-        transcript.doubts.append("its outputs had a tool's role, and are sent as the user's")
-    return transcript
+    instruction = instruction or find_instruction(prompt)
+    return Transcript(kind, turns, prompt, instruction=instruction, doubts=[*doubts, *asked.doubts])
 
 
 def find_instruction(prompt: Sequence[Message]) -> str:

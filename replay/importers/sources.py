@@ -76,10 +76,8 @@ class _Walk:
         elif {"tasks", "evaluations"} <= names:
             own = {"evaluations"}
         elif {"output.jsonl", "llm_completions"} <= names:
-            own = {"llm_completions"}
-            yield Skipped(
-                folder / "llm_completions", f"{folder / 'llm_completions'} repeats output.jsonl, call by call"
-            )
+            own, calls = {"llm_completions"}, folder / "llm_completions"
+            yield Skipped(calls, f"{calls} repeats output.jsonl, call by call")
         for entry in (entry for entry in entries if entry.name not in own):
             if os.path.isdir(entry):  # noqa: PTH112 (Path.is_dir raises where it may not look)
                 yield from self._folder(entry)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from replay.importers import shapes
 from replay.importers.bodies import messages_of, replies_in, tools_in
-from replay.importers.parts import KINDS, as_list, as_text, decoded, kind_of, parts_of
-from replay.importers.shapes import content_of, is_message, role_of, unwrapped
+from replay.importers.shapes import as_list, as_text, decoded
 from replay.importers.transcript import first
 from replay.settings.loader import merge
 
@@ -16,7 +16,6 @@ _KIND = ("gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kin
 _MODEL_CALLS = ("chat", "text_completion", "generate_content", "completion", "call_llm", "llm", "generation")
 _INPUT = ("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "gcp.vertex.agent.llm_request", "heard")
 _OUTPUT = ("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion", "gcp.vertex.agent.llm_response")
-_ANY_OUTPUT = ("choice", "gen_ai.output", "output.value", "output")
 _RESULT = ("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response", "traceloop.entity.output", "tool_response")
 
 
@@ -39,17 +38,22 @@ class Span:
         self.start = str(first(given, object, *_START)).zfill(40)
         status = str(first(given, str | int, "status.code", "status.status_code", "status_code", "level"))
         self.failed = status == "2" or status.upper().endswith("ERROR")
-        self.given, self.holder, self.attributes = given, holder, _nested(_attributes(given) or given)
-        for event in as_list(given.get("events") or given.get("span_events")):
-            name, own = first(event, str, "name", "event_name") or "", _nested(_attributes(event))
+        self.given, self.holder = given, holder
+        self.attributes = _nested(_attributes(given) or given)
+        for event in as_list(given.get("events") or given.get("span_events") or decoded(self.get("events"))):
+            own = _nested(_attributes(event) or (event if isinstance(event, dict) else {}))
+            name = first(own, str, "event.name") or first(event, str, "name", "event_name") or ""
             # The conventions once had an event for each message, and one for the model's choice.
             if name.startswith("gen_ai.") and name.endswith(".message"):
                 self.attributes["heard"] = [*as_list(self.get("heard")), {"role": name.split(".")[1]} | own]
             else:
                 self.attributes = merge({"choice": own} if name == "gen_ai.choice" else own, self.attributes)
-        kind = str(self.get(*_KIND) or ("chat" if self.get(*_OUTPUT, "choice") else "")).lower()
+        unnamed = given.get("span_kind") or ("chat" if self.get(*_OUTPUT, "choice") else "")
+        kind = str(self.get(*_KIND) or unnamed).lower()
         self.kind = "model" if kind in _MODEL_CALLS else kind.removeprefix("execute_").removeprefix("invoke_")
         self.tool = str(self.get("gen_ai.tool.name", "tool.name", "traceloop.entity.name") or given.get("name"))
+        self.output = first(self.attributes, str, "gen_ai.output", "output.value") or given.get("output")
+        self.result = self.get(*_RESULT, "choice.message") or self.output
         self.replies = self._replies() if self.kind in ("model", "agent") else []
 
     def get(self, *keys: str) -> Any:
@@ -57,10 +61,10 @@ class Span:
 
     def request(self) -> dict[str, Any]:
         given = decoded(self.get(*_INPUT, "input.value", "input"))
-        body = given if isinstance(given, dict) and not is_message(given) else {"messages": as_list(given)}
+        body = given if isinstance(given, dict) and not shapes.opens_chat(given) else {"messages": as_list(given)}
         messages = messages_of({"system": decoded(self.get("gen_ai.system_instructions"))} | body)
         # Langfuse lists the schemas among the messages.
-        listed = [own for own in messages if first(own, dict, "content.function") and role_of(own) == "tool"]
+        listed = [own for own in messages if first(own, dict, "content.function")]
         sources = body, decoded(self.get("llm.invocation_parameters", "modelParameters")), self.get("gen_ai.request")
         settings = {key: value for own in sources if isinstance(own, dict) for key, value in own.items()}
         tools = as_list(decoded(self.get("gen_ai.tool.definitions", "llm.tools", "llm.request.functions")))
@@ -75,11 +79,8 @@ class Span:
         read = self.get("gen_ai.usage.input_tokens", "llm.token_count.prompt", "usageDetails.input")
         return {"output": written, "input": read}
 
-    def result(self) -> Any:
-        return self.get(*_RESULT, "choice.message", *_ANY_OUTPUT)
-
     def _replies(self) -> list[Any]:
-        said = decoded(given := self.get(*_OUTPUT, *(_ANY_OUTPUT if self.kind == "model" else ())))
+        said = decoded(given := self.get(*_OUTPUT) or (self.kind == "model" and (self.get("choice") or self.output)))
         if isinstance(said, list) and said and all(isinstance(own, dict) and "tool.name" in own for own in said):
             said = {"tool_calls": [{"name": own["tool.name"], "args": own.get("tool.args")} for own in said]}
         # A model's own text may be JSON too.
@@ -88,9 +89,9 @@ class Span:
 
 def _with_parts(message: Any) -> Any:
     """An attribute holds only text, so a message's parts may be JSON within it."""
-    parts = decoded(text := content_of(message))
-    if parts and isinstance(parts, list) and all(kind_of(part) in KINDS for part in parts_of(parts)):
-        return {key: parts if value == text else value for key, value in unwrapped(message).items()}
+    parts = decoded(text := shapes.content_of(message))
+    if parts and isinstance(parts, list) and {*map(shapes.kind_of, shapes.parts_of(parts))} <= shapes.KINDS:
+        return {key: parts if value == text else value for key, value in shapes.unwrapped(message).items()}
     return message
 
 
@@ -119,4 +120,4 @@ def _nested(flat: dict[str, Any]) -> Any:
 
 
 def _listed(tree: dict[str, Any]) -> Any:
-    return [tree[key] for key in sorted(tree, key=lambda key: key.zfill(9))] if all(map(str.isdecimal, tree)) else tree
+    return [tree[key] for key in sorted(filter(str.isdecimal, tree), key=lambda key: key.zfill(9))] or tree

@@ -8,6 +8,7 @@ from typing import cast
 
 from replay.actions.code import cut_after_code, extract_code
 from replay.actions.conversation import exchange
+from replay.actions.malformed import holds_call
 from replay.actions.thinking import strip_thinking
 from replay.actions.tool_calls import tool_step, with_ids
 from replay.endpoints.addresses import check_url
@@ -179,6 +180,8 @@ def _fidelity(transcript: Transcript, steps: Sequence[Step]) -> tuple[Fidelity, 
     sent = [message for step in steps for message in exchange(step, _VERBATIM)]
     # The last step is in no request.
     doubts = unplaced(transcript.logged, [*transcript.prompt, *sent, *steps[-1:]], transcript.doubts)
+    if any(not step.code and holds_call(step.reply, transcript.tools) for step in steps):
+        doubts.append("a reply holds a call as text, in a form that is not read")
     if obstacle := transcript.obstacle or (None if transcript.task_id else _NO_TASK):
         return "not replayable", "; ".join([obstacle, *(doubts if transcript.turns else ())])
     if any(len(turn.output or "") > MAX_OUTPUT_CHARS and not turn.added for turn in transcript.turns):

@@ -172,7 +172,7 @@ def first(record: object, kind: Any, *keys: str) -> Any:
 
 def number(record: object, *keys: str) -> float | None:
     """Tables that were exported give numbers, and true and false, as text."""
-    for key in keys:
+    for key in keys if record else ():
         value = first(record, int | float | str, key)
         with suppress(TypeError, ValueError, OverflowError):
             if math.isfinite(found := float(_TRUTHS.get(str(value).strip().lower(), value))):
@@ -207,12 +207,8 @@ def read_verdict(record: Mapping[str, Any]) -> Verdict | None:
     result = first(record, dict, "verdict", "eval_result", "evaluation", "eval", "result", "reward_info") or {}
     for place in (result, record):
         success = number(place, "success", "passed", "is_success", "resolved", "is_correct", "is_corrected")
-        score, passes, tests = (
-            number(place, "after_score", "score", "reward"),
-            first(place, list, "passes"),
-            count(place, "num_tests"),
-        )
-        score = len(passes) / tests if passes is not None and tests else score
+        passes, tests = first(place, list, "passes"), count(place, "num_tests")
+        score = len(passes) / tests if passes is not None and tests else number(place, "after_score", "score", "reward")
         known = [value for value in (success, score) if value is not None and 0 <= value <= 1]
         if known:
             return Verdict(passed=known[0] == 1, score=known[-1])
@@ -240,8 +236,7 @@ def read_sampling(request: Mapping[str, Any]) -> Table:
 
 def dropped_fields(request: Mapping[str, Any]) -> list[str]:
     """Of its `extra_body`. A seed is not lost: each branch has its own."""
-    body = first(request, dict, "extra_body") or {}
-    return [content_text(key)[:60] for key in body if key not in _COPIED and key != "seed"]
+    return [content_text(key)[:60] for key in first(request, dict, "extra_body") or () if key not in {*_COPIED, "seed"}]
 
 
 def read_turn_tokens(request: Mapping[str, Any]) -> int | None:

@@ -8,13 +8,11 @@ from replay.actions.code import extract_code
 from replay.actions.thinking import strip_thinking
 from replay.endpoints.dialects import complaint, is_overflow
 from replay.errors import BadInput
-from replay.importers.accounting import unplaced
-from replay.importers.bodies import system_apart
+from replay.importers.bodies import messages_of, read_request, read_turns, replies_in
 from replay.importers.conversations import Conversation
-from replay.importers.messages import CALLS_TOOLS, find_instruction, read_message, read_reply, unread_in
+from replay.importers.messages import CALLS_TOOLS, find_instruction
 from replay.importers.metadata import describe
-from replay.importers.shapes import has_calls
-from replay.importers.transcript import FAILED_CALL, Transcript, Turn, count, first
+from replay.importers.transcript import FAILED_CALL, Transcript, Turn, first
 from replay.records import Message
 from replay.settings.schema import CodeRule
 
@@ -29,32 +27,35 @@ def read(calls: Iterable[Any], executed: Sequence[Turn] = ()) -> Transcript:
     """A failed call is left out, and a repeated one replaces the earlier. So are calls beside the episode, such as
     a planner's, and other attempts at it. `executed` is what AppWorld ran, if that is on record."""
     conversations: list[Conversation] = []
+    before: list[Any] = []
+    request: list[Message] = []
     for number, call in enumerate(calls, start=1):
-        choices, sent = first(call, list, "output.choices"), first(call, list, "input.messages")
-        message = first(choices[0], dict, "message") if choices else None
+        sent = messages_of(call["input"]) if matches(call) else []
         recent = conversations[: -_OPEN_CONVERSATIONS - 1 : -1]
         if not sent:
             continue
-        if message is None or call["output"].get("error"):
+        if not first(call, list, "output.choices") or call["output"].get("error"):
             # A full context ends an episode, and is no fault.
             full = is_overflow(400, complaint(json.dumps(first(call, object, "output.error"))))
             for conversation in recent:
                 conversation.transcript.interruption = None if full else FAILED_CALL
             continue
-        request = [read_message(message) for message in (*system_apart(call["input"], sent), *sent)]
-        written, read = (count(call, f"output.usage.{key}_tokens") for key in ("completion", "prompt"))
-        turn = Turn(read_reply(message), tokens=written, prompt_tokens=read)
-        own = next((c for c in recent if c.take(request, turn)), None)
-        if own is None:
-            conversations.append(own := Conversation(_begin(call["input"], request, turn), request, number))
-        new = len(sent) if len(own.transcript.turns) == 1 or turn.saw else len(own.transcript.turns[-2].added or ())
-        kept = [*request[-new:], Message(role="assistant", content=turn.reply)]
-        own.transcript.doubt(*unplaced([*sent[-new:], message], kept, unread_in(sent[-new:])))
-        if has_calls([message]):
-            own.transcript.obstacle = CALLS_TOOLS
+        # What the last request held too is read once.
+        known = len(before) if sent[: len(before)] == before else 0
+        asked = read_request({"messages": sent[known:]})
+        request, before = [*(request if known else ()), *asked.messages], sent
+        turn = (answer := read_turns(replies_in(call["output"]), call["output"].get("usage"))).turns[0]
+        if not (own := next((c for c in recent if c.take(request, turn)), None)):
+            begun = describe(Transcript("lm_calls", [turn], request), {}, call["input"])
+            conversations.append(own := Conversation(begun, request, number))
+        own.transcript.doubt(*asked.doubts, *answer.doubts)
     if not conversations:
         raise BadInput("holds no call that was answered")
-    episode = _episode([conversation.transcript for conversation in conversations], executed)
+    episode = _episode([conversation.finish(writes_code=True) for conversation in conversations], executed)
+    episode.instruction = find_instruction(episode.prompt)
+    episode.obstacle = CALLS_TOOLS if any(turn.calls for turn in episode.turns) else None
+    # A request without a temperature got the protocol's default.
+    episode.sampling = {"temperature": 1.0} | episode.sampling
     episode.left_out = [
         f"holds another conversation, of {len(c.transcript.turns)} turns from call {c.first_call}, and is read as one "
         "episode. If that is one too, give it a file of its own."
@@ -62,13 +63,6 @@ def read(calls: Iterable[Any], executed: Sequence[Turn] = ()) -> Transcript:
         if c.transcript is not episode and len(c.transcript.turns) > 1
     ]
     return episode
-
-
-def _begin(request: dict[str, Any], prompt: list[Message], turn: Turn) -> Transcript:
-    transcript = describe(Transcript("lm_calls", [turn], prompt, instruction=find_instruction(prompt)), {}, request)
-    # A request without a temperature got the protocol's default.
-    transcript.sampling = {"temperature": 1.0} | transcript.sampling
-    return transcript
 
 
 def _episode(transcripts: Sequence[Transcript], executed: Sequence[Turn]) -> Transcript:

@@ -14,9 +14,8 @@ _REASONING = re.compile(r'\A"""\n(.*?)\n"""\n\n', re.DOTALL)
 
 
 def matches(entry: Any) -> bool:
-    return role_of(entry) in ("agent", "environment", "termination") or (
-        bool(role_of(entry)) and "step_number" in entry
-    )
+    role = role_of(entry)
+    return role in ("agent", "environment", "termination") or bool(role and "step_number" in entry)
 
 
 def read(entries: Iterable[Any]) -> Transcript:

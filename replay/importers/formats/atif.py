@@ -10,7 +10,7 @@ from replay.files import digest
 from replay.importers.dialogue import COMPACTED, Dialogue
 from replay.importers.formats.tool_chat import add_message
 from replay.importers.metadata import describe, note_ending
-from replay.importers.parts import read_call
+from replay.importers.shapes import read_call
 from replay.importers.transcript import Transcript, first, read_verdict
 from replay.store.json_documents import read_items
 

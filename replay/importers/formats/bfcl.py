@@ -7,10 +7,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from replay.actions.tool_calls import read_arguments
 from replay.endpoints.dialects import content_text
 from replay.errors import BadInput
-from replay.importers.parts import as_list, as_text
+from replay.importers.bodies import read_request
+from replay.importers.shapes import as_list, as_text, read_call
 from replay.importers.transcript import Transcript, Turn, count, first
 from replay.records import Call, Message
 from replay.worlds.bfcl.task_ids import TASK_ID, scenario_of, split_of
@@ -55,9 +55,9 @@ def read(record: Any, path: Path) -> Transcript | None:
         for position, key in enumerate(steps):
             step = _step(turn[key])
             transcript.logged += [own for own in as_list(turn[key]) if first(own, str, "role") not in _ROLES]
-            step.prompt_tokens, step.tokens = (
-                _tokens(record.get(f"{side}_token_count"), number, position) for side in ("input", "output")
-            )
+            with suppress(TypeError, LookupError):
+                counts = {side: record[f"{side}_token_count"][number][position] for side in ("input", "output")}
+                step.prompt_tokens, step.tokens = count(counts, "input"), count(counts, "output")
             transcript.turns.append(step)
     transcript.instruction = "\n".join(message.content for message in transcript.prompt if message.role == "user")
     return transcript
@@ -66,24 +66,19 @@ def read(record: Any, path: Path) -> Transcript | None:
 def _model_in(path: Path) -> str | None:
     """In result/MODEL/multi_turn/FILE, or in older versions result/MODEL/FILE. BFCL writes a slash as _."""
     folder = path.absolute().parent
-    named = (
-        folder.parent if folder.name == "multi_turn" else folder if folder.parent.name.startswith("result") else None
-    )
-    return named.name.replace("_", "/", 1) if named and named.name else None
+    older = folder.name if folder.parent.name.startswith("result") else ""
+    return (folder.parent.name if folder.name == "multi_turn" else older).replace("_", "/", 1) or None
 
 
 def _messages(given: Any) -> list[Message]:
-    if not isinstance(given, list) or not all(isinstance(message, dict) for message in given):
+    if not isinstance(given, list):
         raise BadInput("has a turn without its begin_of_turn_query")
-    return [
-        Message(role="system" if own.get("role") == "system" else "user", content=content_text(own.get("content")))
-        for own in given
-    ]
+    return read_request({"messages": given}).messages
 
 
 def _step(entries: Any) -> Turn:
     """The calls are those that BFCL decoded, and so ran. A reply that it could not decode ended the turn."""
-    entries = [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
+    entries = [entry for entry in as_list(entries) if isinstance(entry, dict)]
     said: Any = next((entry for entry in entries if entry.get("role") == "assistant"), {})
     content = said.get("content")
     decoded: Any = next(filter(None, (e.get("model_response_decoded") for e in entries)), [])
@@ -101,7 +96,7 @@ def _step(entries: Any) -> Turn:
         call.model_copy(update={"result": result, "failed": (result or "").startswith("Error during execution")})
         for call, result in zip_longest(calls, results[: len(calls)])
     ]
-    return Turn(f"<think>{thinking}</think>\n\n" * bool(thinking) + reply, calls=answered)
+    return Turn(reply, calls=answered, thoughts=[thinking] if thinking else [])
 
 
 def _bare_step(said: Any) -> Turn:
@@ -117,9 +112,7 @@ def _native_calls(content: Any) -> list[Call]:
     """From a list of {name: arguments}."""
     if not isinstance(content, list) or not all(isinstance(item, dict) and len(item) == 1 for item in content):
         return []
-    return [
-        Call(name=content_text(name), arguments=read_arguments(own)) for item in content for name, own in item.items()
-    ]
+    return [read_call({"name": name, "arguments": own}) for item in content for name, own in item.items()]
 
 
 def _decoded_call(text: str) -> Call:
@@ -128,16 +121,7 @@ def _decoded_call(text: str) -> Call:
     try:
         call = ast.parse(f"f({rest}", mode="eval").body
         if isinstance(call, ast.Call) and not call.args:
-            return Call(
-                name=name, arguments=read_arguments({own.arg: ast.literal_eval(own.value) for own in call.keywords})
-            )
+            return read_call({"name": name, "args": {own.arg: ast.literal_eval(own.value) for own in call.keywords}})
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         pass
     return Call(name=name, arguments=rest.removesuffix(")"))
-
-
-def _tokens(counts: Any, turn: int, step: int) -> int:
-    try:
-        return count({"count": counts[turn][step]}, "count")
-    except (TypeError, LookupError):
-        return 0

@@ -1,17 +1,17 @@
 """One record per episode, with its messages under some key: LOOP's episode.json, tau-bench, ShareGPT and kin."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from replay.importers import shapes
 from replay.importers.bodies import replies_in, system_apart, tools_in
-from replay.importers.dialogue import Dialogue
+from replay.importers.dialogue import TAKEN_BACK, Dialogue
 from replay.importers.formats import claude_code
 from replay.importers.formats.tool_chat import AS_TEXT, add_message, add_messages, has_tagged_calls
 from replay.importers.messages import read_conversation
 from replay.importers.metadata import describe, instruction_in
-from replay.importers.parts import decoded, kind_of
-from replay.importers.shapes import ROLES, has_calls, is_item, is_memory_step, is_message, role_of, spread, unwrapped
-from replay.importers.transcript import Transcript, count, first
+from replay.importers.shapes import ROLES, decoded, has_calls, is_item, is_memory_step, kind_of, role_of, unwrapped
+from replay.importers.transcript import FAILED_CALL, Transcript, count, first
 
 _MESSAGES = (
     *("messages", "chat_history", "task_history", "history", "conversation", "conversations", "trajectory"),
@@ -24,19 +24,18 @@ _TEAM = "several agents spoke in it, and a branch continues one. Run the team as
 def messages_in(record: Any) -> list[Any] | None:
     found = [record] if isinstance(record, list) else (decoded(first(record, list | str, key)) for key in _MESSAGES)
     lists = (own for own in found if own and isinstance(own, list))
-    return next((own for own in lists if any(map(opens_chat, own[:2]))), None)
+    return next((own for own in lists if any(map(shapes.opens_chat, own[:2]))), None)
 
 
-def opens_chat(entry: Any) -> bool:
-    return is_message(entry) or is_item(entry) or is_memory_step(entry)
-
-
-def read(record: Any) -> Transcript | None:
+def read(record: Any, info: Any = None) -> Transcript | None:
+    """`info` is what a file says of all its records."""
     if (messages := messages_in(record)) is None:
         return None
     record = record if isinstance(record, dict) else {}
     if any(kind_of(line) == "assistant" and claude_code.matches(line) for line in messages):
         return describe(claude_code.read(messages), record)
+    if first(record, str, "termination_reason") and first(info, dict, "agent_info"):
+        return _read_simulation(messages, record, info)
     transcript = read_messages(messages, record)
     if "chat_history" in record and "num_prompt_messages" in record:
         transcript.code_rule = "all_python"
@@ -47,16 +46,15 @@ def read_messages(given: list[Any], record: Any = None, *, calls_tools: bool = F
     """Of an agent that calls tools if it made a call, or was offered tools and wrote no code."""
     request, instruction = first(record, dict, "request"), instruction_in(record)
     tools = tools_in(record) or tools_in(request)
-    opening = system_apart(record, given) or system_apart(request, given) or _system_in_memory(given)
+    opening = system_apart(record, given) or system_apart(request, given)
     length = count(record, "num_prompt_messages", "num_instruction_messages")
     length += len(opening) if length else 0
-    messages, tagged = [*opening, *given, *_reply_apart(record, given[-1])], has_tagged_calls(given)
+    messages, tagged = [*opening, *given, *_reply_apart(record, given)], has_tagged_calls(given)
     if not (calls_tools or tagged or has_calls(messages) or first(record, list, "traj")):
         if _is_team(messages, record):
             return _read_team(messages, instruction or first(record, str, "question") or "")
-        transcript = read_conversation("chat", [m for entry in messages for m in spread(entry)], length, instruction)
-        transcript.logged = messages
-        if not tools or any(turn.added and "```" in turn.reply for turn in transcript.turns):
+        transcript = read_conversation("chat", messages, length, instruction)
+        if not tools or any(len(turn.added or ()) > 1 and "```" in turn.reply for turn in transcript.turns):
             return transcript
     dialogue = Dialogue("responses" if any(map(is_item, messages)) else "chat")
     dialogue.offer(tools)
@@ -73,10 +71,35 @@ def read_messages(given: list[Any], record: Any = None, *, calls_tools: bool = F
     return transcript
 
 
-def _system_in_memory(steps: list[Any]) -> list[Any]:
-    """smolagents has its system prompt only in the requests of its steps."""
-    requests = (first(step, list, "model_input_messages") for step in steps)
-    return next((request[:1] for request in requests if request and role_of(request[0]) == "system"), [])
+def _read_simulation(messages: list[Any], record: dict[str, Any], info: Any) -> Transcript:
+    """Of τ²-bench, whose results have the agent's model and policy once, above all the simulations."""
+    policy = first(record, str, "policy") or first(info, str, "environment_info.policy")
+    request = (first(info, dict, "agent_info.llm_args") or {}) | {"model": first(info, str, "agent_info.llm")}
+    transcript = describe(read_messages(messages, {"system": policy}, calls_tools=True), record, request)
+    transcript.doubt("τ²-bench logs neither its tool schemas nor the instructions around its policy")
+    if record["termination_reason"] in ("infrastructure_error", "unexpected_error", "user_error"):
+        transcript.interrupt(f"its harness stopped on an error ({record['termination_reason']})")
+    return transcript
+
+
+def is_gemini_session(line: Any) -> bool:
+    return isinstance(line, dict) and {"sessionId", "projectHash"} <= line.keys()
+
+
+def read_gemini_session(lines: Iterable[Any]) -> Transcript:
+    """Of Gemini CLI: one object with `messages`, or lines that add, replace and take back messages."""
+    by_id: dict[str | int, Any] = {}
+    doubts = ["Gemini CLI logs neither its system prompt nor its tool schemas"]
+    for line in lines:
+        for message in first(line, list, "messages", "$set.messages") or ([line] if kind_of(line) else ()):
+            by_id[first(message, str, "id") or len(by_id)] = message
+        doubts += [TAKEN_BACK] if first(line, str, "$rewindTo") else []
+    # The notices that the user is shown never reach the model.
+    spoken = [message for message in by_id.values() if kind_of(message) not in ("info", "warning", "error")]
+    (transcript := read_messages(spoken, calls_tools=True)).doubt(*doubts)
+    if kind_of(next(reversed(by_id.values()), None)) == "error":
+        transcript.interrupt(FAILED_CALL)
+    return transcript
 
 
 def _greeting(messages: Sequence[Any]) -> int:
@@ -115,8 +138,8 @@ def _read_team(messages: Sequence[Any], question: str) -> Transcript:
     return transcript
 
 
-def _reply_apart(record: Any, last: Any) -> list[Any]:
+def _reply_apart(record: Any, given: list[Any]) -> list[Any]:
     """A log of a request has the last reply in its response."""
     response = first(record, dict, "response") or record
     answered = first(response, object, "choices", "candidates", "output.message") or role_of(response) == "assistant"
-    return replies_in(response) if answered and ROLES.get(role_of(last)) != "assistant" else []
+    return replies_in(response) if answered and ROLES.get(role_of(given[-1])) != "assistant" else []

@@ -5,7 +5,8 @@ from typing import Any
 
 from replay.importers.accounting import unread
 from replay.importers.dialogue import COMPACTED, TAKEN_BACK, Dialogue
-from replay.importers.parts import kind_of
+from replay.importers.formats.tool_chat import add_reply
+from replay.importers.shapes import kind_of
 from replay.importers.transcript import FAILED_CALL, Transcript, Turn, first
 
 _SESSION_KEYS = {"sessionId", "session_id", "parentUuid", "leafUuid", "summary", "messageId"}
@@ -70,10 +71,8 @@ class _Session:
         # The results of a reply's first calls may stand before its later blocks.
         if not self._reply or not reply_id or self._reply[0] != reply_id:
             self._reply = reply_id, dialogue.begin_reply()
-        dialogue.say(self._reply[1], message.get("content"))
+        add_reply(dialogue, self._reply[1], message, message.get("content"))
         dialogue.transcript.logged.append(message)
-        dialogue.count_tokens(self._reply[1], message.get("usage"))
-        dialogue.transcript.model = dialogue.transcript.model or model
 
     def _user(self, line: dict[str, Any], content: Any) -> None:
         parent = first(line, str, "parentUuid")

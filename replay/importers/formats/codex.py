@@ -6,7 +6,7 @@ from typing import Any
 from replay.importers.accounting import unread
 from replay.importers.dialogue import COMPACTED, TAKEN_BACK, Dialogue
 from replay.importers.formats.tool_chat import add_message
-from replay.importers.parts import kind_of
+from replay.importers.shapes import kind_of
 from replay.importers.transcript import FAILED_CALL, Transcript, first
 from replay.records import Message
 

@@ -7,6 +7,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -86,11 +87,9 @@ def _open_zstd(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:
 
 def _or_skipped(log: Any, sample: Any, path: Path, where: str) -> Transcript | Skipped:
     try:
-        transcript = _sample(log, sample)
+        return replace(_sample(log, sample), source=where)
     except BadInput as error:
         return Skipped(path, f"{where} {error}")
-    transcript.source = where
-    return transcript
 
 
 def _sample(log: Any, sample: Any) -> Transcript:

@@ -6,7 +6,7 @@ from typing import Any
 from replay.actions.shell import BASH_TOOL, SUBMIT_MARKS, command_in, exit_status_in, template_problem
 from replay.importers.conversations import DISCARDED
 from replay.importers.dialogue import Dialogue
-from replay.importers.formats.tool_chat import add_message
+from replay.importers.formats.tool_chat import add_messages, add_reply
 from replay.importers.instruction import between
 from replay.importers.metadata import describe, id_in, note_ending, use_sampling
 from replay.importers.shapes import content_of, has_calls, role_of
@@ -58,15 +58,13 @@ def _add(dialogue: Dialogue, message: Any) -> None:
     if output := first(message, list, "output") if not role_of(message).endswith("_output") else None:
         # With the Responses API, the whole response stands among the messages.
         dialogue.running, response = None, message
-    for item in output or [message]:
-        add_message(dialogue, item, joins=bool(output) or role_of(message).endswith("_output"))
+    add_messages(dialogue, output or [message], joins=bool(output))
     if first(message, str, "extra.interrupt_type") == "FormatError":
         dialogue.doubt(DISCARDED)
     elif response and dialogue.last:
         for choice in (first(response, list, "choices") or [])[:1]:
             dialogue.think_aside(dialogue.last, first(choice, dict, "message"))
-        dialogue.count_tokens(dialogue.last, response.get("usage"))
-        dialogue.transcript.model = dialogue.transcript.model or first(response, str, "model")
+        add_reply(dialogue, dialogue.last, {key: response.get(key) for key in ("usage", "model")}, None)
 
 
 def _add_submission(dialogue: Dialogue, submission: str | None) -> None:

@@ -4,10 +4,9 @@ from typing import Any
 
 from replay.importers.accounting import unread
 from replay.importers.dialogue import EARLIER_CALLS, Dialogue
-from replay.importers.formats.tool_chat import add_message
+from replay.importers.formats.tool_chat import add_messages
 from replay.importers.metadata import describe
-from replay.importers.parts import as_list, kind_of
-from replay.importers.shapes import is_item
+from replay.importers.shapes import as_list, is_item, kind_of
 from replay.importers.transcript import FAILED_CALL, Transcript, first
 
 _REQUESTS = ("responses_create_params", "request")
@@ -16,25 +15,21 @@ _REQUESTS = ("responses_create_params", "request")
 def read(record: Any) -> Transcript | None:
     request = first(record, dict, *_REQUESTS) or record
     asked, output = first(request, str | list, "input"), first(record, list, "response.output", "output")
-    items = [*as_list(asked), *as_list(output)]
     is_rollout = first(record, dict, _REQUESTS[0]) is not None
-    if not is_rollout and (
-        first(record, list, "messages") or not any(is_item(i) or kind_of(i) == "message" for i in items)
-    ):
+    has_items = any(is_item(item) or kind_of(item) == "message" for item in (*as_list(asked), *as_list(output)))
+    if not is_rollout and (first(record, list, "messages") or not has_items):
         return None
     response = first(record, dict, "response") or record
     dialogue = Dialogue("responses")
     dialogue.offer(first(request, list, "tools") or first(response, list, "tools"))
     dialogue.hear(first(request, str, "instructions") or first(response, str, "instructions"), system=True)
-    for item in as_list(asked):
-        add_message(dialogue, item, joins=True)
+    add_messages(dialogue, as_list(asked), joins=True)
     if is_rollout:
         if any(turn.calls for turn in dialogue.transcript.turns):
             dialogue.doubt(EARLIER_CALLS)
         dialogue.end_examples()
     dialogue.running = None
-    for item in output or ():
-        add_message(dialogue, item, joins=True)
+    add_messages(dialogue, output or [], joins=True)
     if output is None and first(record, str | dict, "output"):
         dialogue.doubt(unread("output"))
     if first(record, str, "response.previous_response_id", "previous_response_id"):

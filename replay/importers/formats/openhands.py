@@ -6,10 +6,10 @@ from typing import Any
 from replay.actions.tool_calls import read_arguments
 from replay.importers.accounting import unread
 from replay.importers.dialogue import COMPACTED, Dialogue
-from replay.importers.formats.tool_chat import add_message
+from replay.importers.formats.tool_chat import add_message, add_reply
 from replay.importers.instruction import marked_issue
 from replay.importers.metadata import id_in, note_ending, use_sampling
-from replay.importers.parts import as_text, read_call
+from replay.importers.shapes import as_text
 from replay.importers.transcript import Transcript, Turn, first, read_verdict
 from replay.records import Call
 
@@ -85,29 +85,28 @@ class _Stream:
         if args.get("image_urls") or args.get("images_urls"):
             dialogue.doubt(unread("image"))
         if action == "system":
-            dialogue.hear(args.get("content"), system=True)
+            add_message(dialogue, _without(args, "tools", "agent_class") | {"role": "system"})
             dialogue.offer(None if dialogue.transcript.tools else first(args, list, "tools"))
         elif action == "condensation":
             dialogue.doubt(COMPACTED)
             dialogue.hear(args.get("summary"))
         elif event.get("source") != "agent":
+            dialogue.transcript.logged.append(args if action == "message" else None)
             dialogue.hear(first(args, str, "content", "command", "code") or event.get("message"))
         elif metadata := first(event, dict, "tool_call_metadata"):
             self._tool_call(event, metadata, args)
         elif action in ("message", "finish"):
             said = (args.get(key) for key in ("thought", "content", "final_thought", "outputs"))
             dialogue.say(self._begin(None), [as_text(text) for text in said if text])
+            dialogue.transcript.logged.append(_without(args, "task_completed"))
         else:
             dialogue.say(turn := self._begin(None), args.get("thought"))
-            self._add_call(turn, event, Call(id=f"event_{id_in(event, 'id')}", name=action, arguments=_own(args)))
+            call_id = self._caused[id_in(event, "id")] = f"event_{id_in(event, 'id')}"
+            dialogue.call(turn, Call(id=call_id, name=action, arguments=read_arguments(_without(args, "thought"))))
 
     def _begin(self, response_id: str | None) -> Turn:
         self._response, self._coming = response_id, []
         return self.dialogue.begin_reply()
-
-    def _add_call(self, turn: Turn, event: Any, call: Call) -> None:
-        self.dialogue.call(turn, call)
-        self._caused[id_in(event, "id")] = call.id
 
     def _tool_call(self, event: Any, metadata: dict[str, Any], args: dict[str, Any]) -> None:
         """The response has the calls as the model wrote them. The event's `args` are the harness's translation."""
@@ -118,24 +117,22 @@ class _Stream:
             self._coming.remove(call_id)
             return
         message = first((first(metadata, list, "model_response.choices") or [None])[0], dict, "message") or {}
-        add_message(dialogue, {"content": args.get("thought")} | message | {"role": "assistant"})
+        response = {key: first(metadata, object, f"model_response.{key}") for key in ("usage", "model")}
+        add_message(dialogue, response | {"content": args.get("thought")} | message | {"role": "assistant"})
         turn = dialogue.transcript.turns[-1]
         self._response, self._coming = response_id, [call.id for call in turn.calls or ()]
         if call_id in self._coming:
             self._coming.remove(call_id)
         else:
             name = first(metadata, str, "function_name") or event["action"]
-            dialogue.call(turn, Call(id=call_id, name=name, arguments=_own(args)))
-        dialogue.count_tokens(turn, first(metadata, dict, "model_response.usage"))
-        dialogue.transcript.model = dialogue.transcript.model or first(metadata, str, "model_response.model")
+            dialogue.call(turn, Call(id=call_id, name=name, arguments=read_arguments(_without(args, "thought"))))
 
     def _observation(self, event: Any, observation: str) -> None:
         dialogue, content = self.dialogue, self.dialogue.text(event.get("content"))
+        dialogue.transcript.logged.append(_without(event, "observation", "extras", "message"))
         told = first(event, str, "extras.formatted_output_and_error", "extras.outputs.content")
         text = f"{told}\n{content}".rstrip("\n") if told and content not in told else told or content
-        text = "".join(
-            (first(event, str, "extras.metadata.prefix") or "", text, first(event, str, "extras.metadata.suffix") or "")
-        )
+        text = text.join(first(event, str, f"extras.metadata.{side}") or "" for side in ("prefix", "suffix"))
         if first(event, str, "extras.screenshot") or first(event, list, "extras.image_urls"):
             dialogue.doubt(unread("image"))
         call_id = first(event, str, "tool_call_metadata.tool_call_id") or self._caused.get(id_in(event, "cause") or "")
@@ -153,6 +150,8 @@ class _Stream:
 
     def _sdk_event(self, event: dict[str, Any], kind: str) -> None:
         dialogue = self.dialogue
+        if kind in ("SystemPromptEvent", "ActionEvent"):
+            dialogue.transcript.logged.append(_without(event, "tools", "action", "summary", "security_risk"))
         if kind == "SystemPromptEvent":
             dialogue.hear([event.get("system_prompt"), event.get("dynamic_context")], system=True)
             dialogue.offer(None if dialogue.transcript.tools else first(event, list, "tools"))
@@ -162,9 +161,8 @@ class _Stream:
         elif kind == "ActionEvent":
             response_id = first(event, str, "llm_response_id")
             turn = dialogue.last if response_id and response_id == self._response else None
-            dialogue.think_aside(turn := turn or self._begin(response_id), event)
-            dialogue.say(turn, event.get("thought"))
-            dialogue.call(turn, read_call(event.get("tool_call")))
+            reply = event | {"tool_calls": [event.get("tool_call")]}
+            add_reply(dialogue, turn or self._begin(response_id), reply, event.get("thought"))
         elif "tool_call_id" in event:
             result = first(event, object, "observation.content", "observation.output", "error", "rejection_reason")
             failed = kind != "ObservationEvent" or bool(first(event, bool, "observation.is_error"))
@@ -179,5 +177,5 @@ class _Stream:
         dialogue.hear(event.get("extended_content"))
 
 
-def _own(args: dict[str, Any]) -> Any:
-    return read_arguments({key: value for key, value in args.items() if key != "thought"})
+def _without(fields: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in keys}

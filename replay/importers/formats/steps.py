@@ -3,9 +3,10 @@
 from typing import Any
 
 from replay.actions.thinking import split_thinking
+from replay.importers.bodies import read_request
 from replay.importers.dialogue import Dialogue, reasoning_in
 from replay.importers.formats.tool_chat import add_message, add_messages
-from replay.importers.messages import find_instruction, read_message
+from replay.importers.messages import find_instruction
 from replay.importers.metadata import describe, instruction_in
 from replay.importers.transcript import Transcript, Turn, fenced, first
 
@@ -22,12 +23,11 @@ def read(record: Any) -> Transcript | None:
     for step in steps:
         code = first(step, str, *_CODE) or ("" if "code" in step else None)
         turn = Turn(first(step, str, "reply") or fenced(code or ""), code, first(step, str, *_OUTPUT))
-        turn.added, turn.saw = ([*map(read_message, first(step, list, key) or [])] or None for key in ("added", "saw"))
+        turn.added, turn.saw = (read_request({"messages": step.get(key)}).messages or None for key in ("added", "saw"))
         turns.append(turn)
-    prompt = [message for message in map(read_message, first(record, list, "messages") or []) if message.content]
-    return describe(
-        Transcript("steps", turns, prompt, instruction=instruction_in(record) or find_instruction(prompt)), record
-    )
+    prompt = [message for message in read_request({"messages": record.get("messages")}).messages if message.content]
+    instruction = instruction_in(record) or find_instruction(prompt)
+    return describe(Transcript("steps", turns, prompt, instruction=instruction), record)
 
 
 def _with_calls(record: dict[str, Any], steps: list[dict[str, Any]]) -> Transcript:

@@ -3,11 +3,10 @@
 from typing import Any
 
 from replay.importers.dialogue import COMPACTED, Dialogue
-from replay.importers.formats.tool_chat import add_message
+from replay.importers.formats.tool_chat import add_message, add_messages
 from replay.importers.instruction import stated_task
 from replay.importers.metadata import id_in, note_ending, use_sampling
-from replay.importers.parts import decoded
-from replay.importers.shapes import has_calls, role_of
+from replay.importers.shapes import decoded, has_calls, role_of
 from replay.importers.transcript import Transcript, first, read_verdict
 
 KIND = "swe-agent"
@@ -27,8 +26,7 @@ def read(record: Any) -> Transcript | None:
     dialogue, config = Dialogue(KIND), decoded(record.get("replay_config"))
     history = history or _history_of(steps)
     examples = max((at + 1 for at, message in enumerate(history) if first(message, bool, "is_demo")), default=0)
-    for message in history[:examples]:
-        add_message(dialogue, message)
+    add_messages(dialogue, history[:examples])
     dialogue.end_examples()
     shown, actions = len(dialogue.transcript.prompt), []
     for message in history[examples:]:

@@ -6,30 +6,28 @@ from typing import Any
 
 from replay.actions.text_calls import with_calls_read
 from replay.actions.thinking import split_thinking
-from replay.errors import BadInput
 from replay.importers import shapes
 from replay.importers.accounting import unread
 from replay.importers.dialogue import COMPACTED, Dialogue
-from replay.importers.parts import as_list, as_result, decoded, kind_of, parts_of, read_call
-from replay.importers.shapes import ROLES, calls_of, content_of, has_calls, is_item, role_of
+from replay.importers.shapes import ROLES, as_list, calls_of, content_of, decoded, kind_of, parts_of, role_of
 from replay.importers.transcript import Turn, first
 from replay.protocols import Reply
 
 AS_TEXT = "its agent was sent its calls or their results as text, and a branch is sent them as tool messages"
-_TAGGED_CALL = re.compile(r"<tool_call>\s*(\{|\[|<function=)")
+_TAGGED_CALL = re.compile(r"<tool_call>\s*(\{|\[|<function=)|^<function=", re.MULTILINE)
 _TAGGED_RESULTS = re.compile(r"<tool_response>\n?|\n?</tool_response>")
 
 
 def has_tagged_calls(messages: Sequence[Any]) -> bool:
     """In a log with calls of the usual kind, a tag is only text."""
     replies = (content_of(message) for message in messages if ROLES.get(role_of(message)) == "assistant")
-    return any(isinstance(text, str) and _TAGGED_CALL.search(text) for text in replies) and not has_calls(messages)
+    return any(_TAGGED_CALL.search(shapes.text_of(said)) for said in replies) and not shapes.has_calls(messages)
 
 
-def add_messages(dialogue: Dialogue, messages: Sequence[Any], *, tagged: bool = False) -> None:
-    among_items = any(map(is_item, messages))
+def add_messages(dialogue: Dialogue, messages: Sequence[Any], *, joins: bool = False, tagged: bool = False) -> None:
+    joins = joins or any(map(shapes.is_item, messages))
     for message in messages:
-        add_message(dialogue, message, joins=among_items)
+        add_message(dialogue, message, joins=joins)
         if tagged and (turn := dialogue.last) and not turn.calls and _TAGGED_CALL.search(turn.reply):
             reply = with_calls_read(Reply(turn.reply, 0), dialogue.transcript.tools)
             turn.reply, turn.written = reply.text, reply.written
@@ -47,30 +45,29 @@ def add_message(dialogue: Dialogue, entry: Any, *, joins: bool = False) -> None:
             return
         if joins and not message.get("role") and not calls_of(message):
             _add_item(dialogue, given)
-        elif not role:
-            raise BadInput("has a message with no role")
         elif role in shapes.CALL_ROLES:
             _add_calls(dialogue, message, content)
         elif ROLES.get(role) == "assistant":
-            _add_reply(dialogue, (joins and dialogue.running) or dialogue.begin_reply(), message, content)
+            add_reply(dialogue, (joins and dialogue.running) or dialogue.begin_reply(), message, content)
         elif ROLES.get(role) == "user" and dialogue.last and dialogue.last.written and dialogue.awaits():
             _add_tagged_results(dialogue, dialogue.text(content))
         elif role in shapes.RESULT_ROLES or (role == "observation" and dialogue.awaits()):
             _add_result(dialogue, message, content)
         else:
-            dialogue.hear(content, system=ROLES.get(role) == "system")
-            dialogue.transcript.doubt(*shapes.unknown_roles([message]))
+            dialogue.hear(content, system=ROLES.get(role) == "system", keep=message.get("content") == "")
+            if role not in ROLES:
+                dialogue.doubt(f"a message whose role is {role[:40].replace(';', ',')!r} is kept as the user's")
     dialogue.transcript.logged.append(entry)
 
 
-def _add_reply(dialogue: Dialogue, turn: Turn, message: dict[str, Any], content: Any) -> None:
+def add_reply(dialogue: Dialogue, turn: Turn, message: dict[str, Any], content: Any) -> None:
     dialogue.think_aside(turn, message)
     dialogue.say(turn, content)
     dialogue.say(turn, first(message, str, "refusal", "audio.transcript"))
     # LangChain has the same calls among the parts and beside them.
     known = {call.id for call in turn.calls or ()}
     for given in calls_of(message):
-        if (call := read_call(given)).id not in known:
+        if (call := shapes.read_call(given)).id not in known:
             dialogue.call(turn, call)
         # Gemini CLI keeps a call's result with it.
         if isinstance(given, dict) and given.get("result") is not None:
@@ -87,7 +84,7 @@ def _add_calls(dialogue: Dialogue, message: dict[str, Any], content: Any) -> Non
         dialogue.doubt(AS_TEXT)
     calls = decoded(text.removeprefix("Calling tools:\n"), python=True) or content
     turn = dialogue.running or dialogue.begin_reply()
-    _add_reply(dialogue, turn, {"tool_calls": calls_of(message) or as_list(calls)}, thinking)
+    add_reply(dialogue, turn, {"tool_calls": calls_of(message) or as_list(calls)}, thinking)
 
 
 def _add_tagged_results(dialogue: Dialogue, text: str) -> None:
@@ -111,7 +108,7 @@ def _add_result(dialogue: Dialogue, message: dict[str, Any], content: Any) -> No
         content = dialogue.text(content).removeprefix("Observation:\n")
     # A message's own `id` is its call's in τ²-bench, and unrelated elsewhere.
     own_id = next(filter(dialogue.awaits, filter(None, [first(message, str, "id")])), None)
-    result = as_result(message | {"id": next(iter(first(message, list, "tool_call_ids") or ()), own_id)})
+    result = shapes.as_result(message | {"id": next(iter(first(message, list, "tool_call_ids") or ()), own_id)})
     if error := first(message, str, "error.message", "error", "tool_error"):
         content = dialogue.text([error, dialogue.text(content)])
     failed = bool(error or message.get("error") or result["is_error"])
@@ -125,7 +122,7 @@ def _add_item(dialogue: Dialogue, item: Any) -> None:
     elif kind.endswith("_call"):
         # A tool that the provider runs has no name but its type, and any result of it is in the same item.
         arguments = {key: item[key] for key in ("code", "queries", "operation") if key in item}
-        call = read_call({"name": kind.removesuffix("_call"), "args": arguments or None} | item)
+        call = shapes.read_call({"name": kind.removesuffix("_call"), "args": arguments or None} | item)
         dialogue.call(turn := dialogue.running or dialogue.begin_reply(), call)
         if result := first(item, str | list, "output", "outputs", "results", "error"):
             dialogue.result(call.id, result)

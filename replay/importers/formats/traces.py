@@ -1,5 +1,6 @@
 """Traces by OpenTelemetry's GenAI conventions, OpenInference's or Langfuse's. Each conversation is an episode."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,11 +10,12 @@ from replay.importers.bodies import read_request, read_turns
 from replay.importers.conversations import Conversation
 from replay.importers.dialogue import EARLIER_CALLS, NO_CALL
 from replay.importers.metadata import describe
-from replay.importers.parts import as_text
+from replay.importers.shapes import as_text
 from replay.importers.spans import Span, spans_in
 from replay.importers.transcript import FAILED_CALL, Transcript
 
 _OPEN_CONVERSATIONS = 100
+_NO_REQUEST = "its trace does not have the whole of each request"
 _BESIDE = "it ran beside the main conversation of its trace, as a sub-agent or a planner does"
 
 
@@ -27,7 +29,7 @@ def read(records: list[Any]) -> Iterator[Transcript]:
         _read_trace(trace, known)
     if not known:
         raise BadInput("is a trace in which no model call has its messages. Turn on the capture of their content.")
-    return (_finish(conversation.transcript) for conversation in known)
+    return (own.finish(writes_code=any("```" in turn.reply for turn in own.transcript.turns)) for own in known)
 
 
 def _read_trace(trace: dict[str, Span], known: list[Conversation]) -> None:
@@ -40,10 +42,11 @@ def _read_trace(trace: dict[str, Span], known: list[Conversation]) -> None:
     reach: dict[Conversation, list[int]] = {}
     lost, failed = [], False
     for position, span in enumerate(trace.values()):
+        here = [*itertools.islice(reversed(reach), _OPEN_CONVERSATIONS)]
         if span in calls and span not in outer:
-            reach.setdefault(_add_call(span, [*reversed(reach)], known, root), []).append(position)
+            reach.setdefault(_add_call(span, here, known, root), []).append(position)
             failed = False
-        elif span.kind == "tool" and not any(_add_result(span, own.transcript) for own in reversed(reach)):
+        elif span.kind == "tool" and not any(_add_result(span, own.transcript) for own in here):
             lost.append(f"its trace has a run of {span.tool[:40]} that answers no call")
         elif span.kind == "model" and span not in outer and not calls.intersection(_above(span, trace)):
             failed = span.failed
@@ -71,7 +74,7 @@ def _add_call(span: Span, here: list[Conversation], known: list[Conversation], r
     sent, doubts = asked.messages, asked.doubts
     earlier = (other for other in known[: -_OPEN_CONVERSATIONS - 1 : -1] if other.goes_on_in(sent))
     if here and all(message.role != "assistant" for message in sent) and (not sent or NO_CALL in doubts):
-        own, doubts = here[0], ["its trace does not have the whole of each request"]
+        own, doubts = here[0], [_NO_REQUEST]
         own.transcript.turns.append(turn)
     elif taker := next((other for other in (*here, *earlier) if other.take(sent, turn)), None):
         own = taker
@@ -81,6 +84,7 @@ def _add_call(span: Span, here: list[Conversation], known: list[Conversation], r
         known.append(own := Conversation(transcript, sent))
         doubts += [EARLIER_CALLS] if any(message.tool_calls for message in sent) else []
     own.transcript.turns += more
+    doubts += [] if span.kind == "model" else [_NO_REQUEST]
     own.transcript.doubt(*doubts, *answer.doubts)
     if asked.tools and asked.tools != own.transcript.tools:
         own.transcript.doubt("its tools changed on the way, and a branch is offered the first")
@@ -90,22 +94,9 @@ def _add_call(span: Span, here: list[Conversation], known: list[Conversation], r
 
 def _add_result(span: Span, transcript: Transcript) -> bool:
     """Whether the tool's span belongs to this conversation."""
-    call_id, result, last = span.get("gen_ai.tool.call.id", "tool.id"), span.result(), transcript.turns[-1].calls or []
+    call_id, result, last = span.get("gen_ai.tool.call.id", "tool.id"), span.result, transcript.turns[-1].calls or []
     places = [(t.calls, at) for t in transcript.turns if t.calls for at, c in enumerate(t.calls) if c.id == call_id]
     places = places or [(last, at) for at, call in enumerate(last) if call.name == span.tool]
     for calls, at in [(calls, at) for calls, at in places if calls[at].result is None and result is not None][:1]:
         calls[at] = calls[at].model_copy(update={"result": as_text(result), "failed": span.failed})
     return bool(places)
-
-
-def _finish(transcript: Transcript) -> Transcript:
-    """What the next request has of a result goes before what the tool's own span has."""
-    for turn in transcript.turns:
-        results = [message for message in turn.added or () if message.role == "tool"]
-        by_id = {message.tool_call_id: message for message in results}
-        for at, (call, result) in enumerate(zip(calls := turn.calls or [], results, strict=False)):
-            calls[at] = call.model_copy(update={"result": by_id.get(call.id or None, result).content})
-        turn.followup = [message for message in turn.added or () if message.role in ("user", "system")]
-    has_tools = transcript.tools or any(turn.calls for turn in transcript.turns)
-    writes_code = not has_tools and any(turn.followup and "```" in turn.reply for turn in transcript.turns)
-    return transcript.finish(as_text=writes_code)

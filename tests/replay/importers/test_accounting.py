@@ -46,7 +46,8 @@ HOLDING = (
 def places(value):
     """The keys that name or hold a piece of the conversation."""
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        if key in (*NAMING, *HOLDING) and MARK.search(json.dumps(value)):
+        is_attribute = isinstance(value, dict) and "key" in value
+        if key in (["key"] if is_attribute else (*NAMING, *HOLDING)) and MARK.search(json.dumps(value)):
             yield value, key
         yield from places(inner)
 
@@ -73,7 +74,9 @@ def test_unknown_parts_and_roles_are_kept_or_named(tmp_path_factory, name, posit
     whole, told_anyway = read(save(path, log))
     found = list(places(log))
     for place, key in (found[position % len(found)] for position in positions if found):
-        if key in NAMING:
+        if key == "key":
+            place[key] = f"{place[key].rpartition('.')[0]}.{unknown}"
+        elif key in NAMING:
             place[key] = unknown
         elif key in place:
             place[unknown] = place.pop(key)

@@ -313,9 +313,9 @@ def test_a_request_to_anthropic_keeps_its_system_prompt(one):
 
 
 @pytest.mark.parametrize("key", ["refusal", "thinking"])
-def test_words_beside_a_plain_reply_are_named(one, key):
+def test_words_beside_a_plain_reply_are_kept(one, key):
     trajectory = one({"task_id": "t", "messages": [said("user", "Go."), said("assistant", "", **{key: "No."})]})
-    assert f"its {key} content" in trajectory.origin.reason
+    assert "No." in trajectory.steps[0].reply
 
 
 def test_the_results_of_the_users_own_tools_were_never_seen_by_the_agent(one):

@@ -97,6 +97,16 @@ def test_a_tag_is_only_text_in_prose_or_beside_real_calls(one):
     assert one([said("user", "Explain."), said("assistant", "A <tool_call> tag opens a call.")]).steps[0].calls is None
 
 
+def test_a_call_in_a_form_that_is_not_read_is_named(one):
+    trajectory = one([said("user", "Go."), said("assistant", '[TOOL_CALLS]bash{"command": "ls"}')], task_id="t")
+    assert "holds a call as text" in trajectory.origin.reason
+
+
+def test_a_system_prompt_beside_another_is_kept_once(one):
+    assert len(one(writers.openai_chat(TALK) | {"system": TALK.system}).messages) == 2
+    assert one(writers.openai_chat(TALK) | {"system": "Be kind."}).messages[0].content == "Be kind."
+
+
 def test_langchain_keeps_a_malformed_call_apart(one):
     invalid = {"type": "invalid_tool_call", "id": "b", "name": "bash", "args": '{"command": ', "error": "not JSON"}
     log = [
@@ -110,7 +120,13 @@ def test_langchain_keeps_a_malformed_call_apart(one):
 def test_smolagents_steps_and_messages_give_the_same_episode(one):
     call = {"id": "a", "type": "function", "function": {"name": "bash", "arguments": {"command": "ls", "all": True}}}
     request = [said("system", "Be brief."), said("user", "New task:\nGo.")]
-    step = {"step_number": 1, "model_input_messages": request, "model_output": "Look.", "tool_calls": [call]}
+    step = {
+        "step_number": 1,
+        "model_input_messages": request,
+        "model_output": "Look.",
+        "action_output": None,
+        "tool_calls": [call],
+    }
     steps = one([{"task": "Go.", "task_images": None}, step | {"observations": "a b"}], task_id="t")
     texts = (("assistant", "Look."), ("tool-call", f"Calling tools:\n{[call]}"), ("tool-response", "Observation:\na b"))
     messages = one(request + [said(role, [{"type": "text", "text": text}]) for role, text in texts], task_id="t")

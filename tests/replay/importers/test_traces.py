@@ -113,5 +113,7 @@ def test_a_last_call_that_failed_is_an_interruption(one):
 
 
 def test_a_trace_without_content_says_how_to_get_it(imported, tmp_path):
-    _, (skipped,), _ = imported(save(tmp_path / "a.json", [span(1, {"gen_ai.operation.name": "chat"})]))
+    _, (skipped,), _ = imported(
+        save(tmp_path / "a.json", [span(1, {"gen_ai.operation.name": "chat", "gen_ai.output.type": "json"})])
+    )
     assert "Turn on the capture" in skipped
