@@ -111,13 +111,8 @@ def _read_json(path: Path, executed: Sequence[Turn]) -> Found:
     if next(spans_in(sample), None) and not chat.messages_in(sample):
         return _traces(path, items)
     if opens_chat(sample) and not chat.messages_in(sample):
-        return _one_episode(path, items, _messages)
+        return _one_episode(path, items, lambda lines: mini_swe_agent.read(own := [*lines]) or chat.read_messages(own))
     return _episodes(path, items)
-
-
-def _messages(lines: Iterable[Any]) -> Transcript:
-    messages = list(lines)
-    return mini_swe_agent.read(messages) or chat.read_messages(messages)
 
 
 def _traces(path: Path, items: Iterable[Item]) -> Found:

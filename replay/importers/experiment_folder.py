@@ -122,11 +122,9 @@ def _small_text(path: Path) -> str:
 def _reported(path: Path) -> Verdict | None:
     counts = {name: int(count) for name, count in _COUNT.findall(_small_text(path))[:2]}
     passed, total = counts.get("Passed"), counts.get("Total")
-    return (
-        Verdict(passed=passed == total, score=passed / total)
-        if passed is not None and total and passed <= total
-        else None
-    )
+    if passed is None or not total or passed > total:
+        return None
+    return Verdict(passed=passed == total, score=passed / total)
 
 
 def _instruction(changes: Path) -> str | None:

@@ -110,9 +110,9 @@ def _greeting(messages: Sequence[Any]) -> int:
     return at + 1 if roles == ["assistant", "user"] and plain else 0
 
 
-def _speaker(message: Any) -> str | None:
-    own = unwrapped(message)
-    return first(own, str, "name", "author") if role_of(own) in ROLES else first(own, str, "role", "from", "speaker")
+def _speaker(message: Any) -> Any:
+    keys = ("name", "author") if role_of(message) in ROLES else ("role", "from", "speaker")
+    return first(unwrapped(message), str, *keys)
 
 
 def _is_team(messages: Sequence[Any], record: Any) -> bool:

@@ -12,6 +12,7 @@ from replay.importers.detect import read_file
 from replay.importers.trajectories import import_paths, to_trajectory
 from replay.importers.transcript import Skipped
 from replay.settings.schema import ActorSettings
+from tests.replay.importers.shape_writers import CHATS, TRACES
 from tests.replay.importers.writers import TOOL, WITH_CALLS, WITHOUT_CALLS, Reply, Talk, openai_chat, said, save
 
 FORMATS = WITH_CALLS | WITHOUT_CALLS
@@ -76,11 +77,11 @@ def _places(value):
         yield from _places(value[key])
 
 
-@pytest.mark.parametrize("name", FORMATS)
-@settings(max_examples=25)
+@pytest.mark.parametrize("name", FORMATS | CHATS | TRACES)
+@settings(max_examples=15)
 @given(_JUNK, st.integers(0, 10**6))
 def test_any_value_in_any_place_is_read_or_named(tmp_path_factory, name, junk, position):
-    log = FORMATS[name](TALK)
+    log = (FORMATS | CHATS | TRACES)[name](TALK)
     log = [*map(json.loads, log.splitlines())] if isinstance(log, str) else json.loads(json.dumps(log))
     places = list(_places(log))
     place, key = places[position % len(places)]
