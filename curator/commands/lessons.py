@@ -94,19 +94,20 @@ async def learn_lessons(plan: RunPlan, session: Session, out: Path, options: Les
         raise BadInput("every proven hint comes from a scenario that must confirm. Give other tasks as --tasks.")
 
     setup, writer = ActorSetup(plan.for_trials()), _rule_writer(plan, options)
-    first, second = ([_task(setup.tasks, task_id) for task_id in task_ids] for task_ids in rounds)
+    logged = _logged_prompts(run, [*rounds[0], *rounds[1]])
+    first, second = ([_task(setup.tasks, task_id, logged) for task_id in task_ids] for task_ids in rounds)
     place = options.place or _usual_place(run, first[0])
     if place == "task" and first[0].is_program:
         raise BadInput("a program gets its lessons in its system prompt, so leave out --place task")
     hints = [_hint(proven, tasks) for proven in repairs]
     # A system prompt is the same for every task, so no lesson in it is tied to a phrase.
-    drafts = [
-        _triable(draft, first, second) for draft in draft_lessons(hints, instructions if place == "task" else None)
-    ]
+    marking = instructions if place == "task" else None
+    drafts = [_triable(draft, first, second) for draft in draft_lessons(hints, marking)]
     if not (drafts and options.candidates) and not any(can_pass(lesson, first, second) for lesson in options.own):
         raise BadInput("these lessons apply to too few scenarios to be tested. Widen their `when`, or add tasks.")
 
-    with write_run(folder_for(setup, run.folder / "trials" / digest(setup.facts)[:8], plan.own)) as kept_in:
+    mark = digest([setup.facts, logged] if logged else setup.facts)[:8]
+    with write_run(folder_for(setup, run.folder / "trials" / mark, plan.own)) as kept_in:
         setup.bind(kept_in)
         kinds = repairs_by_kind(run, repairs)[: options.candidates // 2] if writer else []
         rules = await _rules(writer, kinds, kept_in, session, plan, options) if writer else []
@@ -155,7 +156,7 @@ def _usual_place(run: Run, task: Task) -> LessonPlace:
 
 def _is_chosen(plan: RunPlan, options: LessonOptions) -> bool:
     """Whether the curator is named now, and not merely remembered."""
-    return bool(options.curator or plan.shared.curator.name)
+    return bool(options.curator or plan.shared.curator.name or plan.shared.curator.url)
 
 
 def _rule_writer(plan: RunPlan, options: LessonOptions) -> Model | None:
@@ -225,8 +226,19 @@ def _trial_tasks(
     )
 
 
-def _task(tasks: TaskSet, task_id: str) -> Task:
-    return replace(tasks.task(task_id), scenario=tasks.scenario(task_id))
+def _logged_prompts(run: Run, task_ids: Sequence[str]) -> dict[str, str]:
+    """By task, an imported agent's own system prompt, which a lesson must be tried in. Its world may have another."""
+    actor = next(iter(run.header.actors))
+    logs = (t for t in run.trajectories if t.origin and t.actor == actor and t.calls_tools)
+    prompts = {t.task_id: t.messages[0].content for t in logs if t.messages[0].role == "system"}
+    if len(distinct := set(prompts.values())) == 1:
+        return dict.fromkeys(task_ids, distinct.pop())
+    return {task_id: prompts[task_id] for task_id in task_ids if task_id in prompts}
+
+
+def _task(tasks: TaskSet, task_id: str, logged: Mapping[str, str]) -> Task:
+    task = tasks.task(task_id)
+    return replace(task, scenario=tasks.scenario(task_id), system=logged.get(task_id, task.system))
 
 
 def _hint(proven: Proven, tasks: TaskSet) -> Hint:

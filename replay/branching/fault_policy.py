@@ -84,15 +84,16 @@ class EpisodeRunner:
         quarantine: Quarantine,
         on_reply: OnReply | None = None,
         lessons: LessonFile | None = None,
+        system: str = "",
     ) -> Trajectory:
-        """One episode from the start. It names no actor yet. `lessons` take the place of those in the settings."""
+        """One episode from the start. It names no actor yet. `lessons` and `system` replace the usual ones."""
         about: dict[str, Any] = {"id": trajectory_id, "task_id": task_id, "actor": ""}
         try:
             task = self._engine.task(task_id)
         except Fault as fault:
             return Trajectory(**dict(quarantine(fault)), **about, messages=[Message(role="user", content="")])
         lessons = lessons or self._lessons
-        messages = lessons.added_to(opening(prompt, task), task.instruction)
+        messages = lessons.added_to(opening(prompt, replace(task, system=system or task.system)), task.instruction)
         start = Start(trajectory_id, seed, task, messages, cue=Cue(advice=lessons.advice_for(task.instruction)))
         async with self.checkpoint(task_id, task_id, ()) as checkpoint:
             episode = await self.play(checkpoint, start, quarantine, on_reply)

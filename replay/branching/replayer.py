@@ -187,7 +187,7 @@ class Replayer:
             return stored
         with self._runner.watched(task.id, retry=stored is not None) as quarantine:
             prompt = Prompt(self.settings.actor.prompt)
-            played = await self._runner.play_task(task.id, name, seed, prompt, quarantine, lessons=lessons)
+            played = await self._runner.play_task(task.id, name, seed, prompt, quarantine, None, lessons, task.system)
             episode = {field: getattr(played, field) for field in Episode.model_fields}
             branch = Branch(**episode, trajectory_id=key, identity=self.identity, step_id=0, seed=seed, hint=advice)
             self.run.branches.put(branch)

@@ -86,6 +86,24 @@ def test_a_model_writes_a_rule_once_from_the_choosing_scenarios_alone(repaired, 
     assert (report["paste"], report["together"]["on_passing"]["gain"]) == (RULE, 0)
 
 
+def test_a_log_is_tried_in_its_own_system_prompt_though_its_curator_has_gone(tmp_path, caplog):
+    class Logged(Clerk):
+        def reply(self, request):
+            return super().reply(request) if request.messages[0].content.startswith("Be terse.") else "Who am I?"
+
+    for number in range(7, 14):
+        said = {"system": "Be terse.", "user": f"Settle bill {number}.", "assistant": "Done."}
+        messages = [{"role": role, "content": text} for role, text in said.items()]
+        (log := tmp_path / f"c{number}.json").write_text(json.dumps({"model": "Clerk", "messages": messages}))
+        curator.import_logs(log, tmp_path / "run", world=Counter, task=log.stem)
+    repair = json.dumps({"step_id": 0, "repair_hint": HINT})
+    with serve_chat(lambda _: repair) as url, curator.open_run(tmp_path / "run", actor=Logged(), world=Counter) as run:
+        run.check()
+        run.repair(curator.load_curator("gone", url, retry_seconds=0))
+    report = curator.learn_lessons(tmp_path / "run", tmp_path / "lessons.json", actor=Logged(), episodes=1)
+    assert report["paste"] == HINT and "No rule is tried, since gone did not answer" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("answer", "tokens"), [('{"step_id": 0}', 9), ("Pay. " * 200, 9), ("<think>", 9), ("Pay the", 10)]
 )
