@@ -247,7 +247,7 @@ def _repairs(answer: Answer) -> Iterator[str]:
         replayed = f"{answer.replayed:,}" + (" that were replayed" if answer.replayed < answer.n else "")
         yield f"With no hint, {answer.passed_unaided:,} of the {replayed} passed."
     if answer.paired:
-        yield f"{counted(answer.helped, 'repair')} helped, and {answer.harmed:,} did harm."
+        yield f"Of its repairs, {answer.helped:,} helped and {answer.harmed:,} did harm."
     if answer.invalid:
         yield f"For {answer.invalid:,} its output was no valid repair (invalid)."
     if answer.abstained:

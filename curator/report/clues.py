@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 
+from curator.evaluation.metrics import effect_of
 from curator.report import call_mistakes, code_mistakes
 from curator.report.costs import incidents
 from curator.report.failures import Failure
@@ -34,7 +35,7 @@ class Clue:
     passing_task: str | None = None
     """The task of the pass that `mistake.after` is from."""
     hint: str | None = None
-    """The hint that this pass had."""
+    """The hint that this pass had, if it helped."""
 
 
 @dataclass
@@ -86,7 +87,7 @@ def _passing_replays(failure: Failure) -> Iterator[Pass]:
                 steps = [*trajectory.steps[: branch.step_id], *branch.steps]
                 if (done := tuple(step.code or step.reply for step in steps)) not in seen:
                     seen.add(done)
-                    yield Pass(trajectory, steps, branch.hint)
+                    yield Pass(trajectory, steps, branch.hint if effect_of(row) == "helped" else None)
 
 
 def _clues(trajectory: Trajectory, own: Sequence[Pass], others: Sequence[Pass], reasons: bool) -> Clues:

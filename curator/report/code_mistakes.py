@@ -86,7 +86,7 @@ def _aligned(ours: Sequence[Line], theirs: Sequence[Line]) -> Iterator[tuple[Lin
 
 def _paired(ours: Sequence[Line], theirs: Sequence[Line]) -> Iterator[tuple[Line | None, Line | None]]:
     likeness = {
-        (a, b): SequenceMatcher(None, line.tokens, right.tokens, autojunk=False).ratio()
+        (a, b): _likeness(line, right)
         for a, line in enumerate(ours[:_MOST_PAIRED])
         for b, right in enumerate(theirs[:_MOST_PAIRED])
     }
@@ -96,6 +96,12 @@ def _paired(ours: Sequence[Line], theirs: Sequence[Line]) -> Iterator[tuple[Line
             partners[b] = a
     yield from ((ours[partners[b]] if b in partners else None, right) for b, right in enumerate(theirs))
     yield from ((line, None) for a, line in enumerate(ours) if a not in partners.values())
+
+
+def _likeness(line: Line, right: Line) -> float:
+    """Two lines that call the same tools stand for each other, however much else differs."""
+    same_tools = bool(line.tools) and line.tools == right.tools
+    return SequenceMatcher(None, line.tokens, right.tokens, autojunk=False).ratio() + same_tools
 
 
 def _in_line(line: Line, right: Line, known: Collection[str], wanted: Collection[str]) -> Mistake | None:

@@ -139,20 +139,22 @@ def _by_helpful_hint(failures: Sequence[Failure]) -> dict[Failure, list[Clue]]:
 
 
 def _name(members: Mapping[Failure, Clue]) -> str:
-    """Such as: Writes `>` in place of `>=`, `<` in place of `<=`."""
+    """Such as: Writes `>` in place of `>=`; `<` in place of `<=`."""
     mistakes = [clue.mistake for clue in members.values()]
     details = [detail for detail, _ in Counter(mistake.detail for mistake in mistakes).most_common() if detail]
     more = f" and {len(details) - _NAMED_DETAILS} more" if details[_NAMED_DETAILS:] else ""
-    return f"{mistakes[0].lead} {', '.join(details[:_NAMED_DETAILS])}{more}".strip()
+    between = "; " if any("` " in detail for detail in details) else ", "
+    return f"{mistakes[0].lead} {between.join(details[:_NAMED_DETAILS])}{more}".strip()
 
 
 def _example(members: Mapping[Failure, Clue], made: Mapping[Failure, Sequence[Clue]], reasons: bool) -> Example:
-    """If there is one, a failure with this mistake alone, in its commonest form, that a hint repaired."""
+    """If there is one, a failure with this mistake alone, that a hint repaired best."""
     usual = Counter(clue.mistake.detail for clue in members.values())
 
-    def merit(failure: Failure) -> tuple[int, ...]:
+    def merit(failure: Failure) -> tuple[float, ...]:
         clue = members[failure]
-        return clue.passing_task == failure.task_id, -len(made[failure]), usual[clue.mistake.detail], bool(clue.hint)
+        gain = max((row_utility(row) or 0 for row in failure.attempts), default=0) if clue.hint else 0
+        return clue.passing_task == failure.task_id, -len(made[failure]), gain, usual[clue.mistake.detail]
 
     failure = max(members, key=merit)
     clue, trajectory = members[failure], failure.trajectory()

@@ -54,7 +54,7 @@ def kind_counts(kind: Kind) -> str:
         parts.append(f"{kind.repaired} repaired ({kind.repaired / kind.tried:.0%}{among})")
     if kind.quarantined:
         parts.append(f"{kind.quarantined} quarantined")
-    return ", ".join(parts) + (f"; also in {len(kind.also)} of other kinds" if kind.also else "")
+    return ", ".join(parts) + (f"; {len(kind.also)} more counted under another kind" if kind.also else "")
 
 
 def example_lines(kind: Kind) -> list[tuple[str, str]]:

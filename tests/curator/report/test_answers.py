@@ -58,7 +58,7 @@ def test_the_top_counts_as_the_tables_do_and_says_only_what_the_json_has(sketch,
 
     printed = " ".join(invoke("report", sketch.folder).stdout.split())
     top = printed[printed.index(" S: ") : printed.index("A system is")].replace("95% interval", "")
-    assert "19 repairs helped, and 4 did harm" in top and f"{100 * macro['mean_pass_at_3']:.1f}% passed" in top
+    assert "19 helped and 4 did harm" in top and f"{100 * macro['mean_pass_at_3']:.1f}% passed" in top
     fields = [abs(float(n)) for n in re.findall(r"-?\d+\.?\d*", json.dumps([answer, result["totals"]]))]
     known = {shown for n in fields for shown in (n, round(100 * n), round(100 * n, 1))}
     assert {float(n) for n in re.findall(r"\d+\.?\d*", top.replace(",", ""))} <= known
