@@ -16,11 +16,15 @@ from replay.records import Call, Step, Tool, Trajectory
 
 _READ_CHARS, _SHORT_RESULT, _SHOWN_CALLS = 20_000, 200, 3
 _ERROR = re.compile(r"\W*error\b(?!\W+(null|none|false)\b)", re.IGNORECASE)
-_REFUSAL = re.compile(r"\b(not (found|provided|valid|allowed|exist)|no such|invalid|unknown|must be|cannot)\b", re.I)
+_REFUSAL = re.compile(
+    r"\b(not (found|provided|valid|allowed|exist)|no such|invalid|must be|please provide)\b"
+    r"|^\W*(unknown|missing|cannot|could not|failed to)\b",
+    re.IGNORECASE,
+)
 _NOTHING = re.compile(r"""\s*(\[\s*\]|\{\s*"\w+":\s*\[\s*\]\s*\}|"?no [\w ]{1,40} found\b.{0,80})\s*""", re.IGNORECASE)
 _ID = re.compile(r"(^|_)(id|ID)s?$|[a-z]I[dD]s?$")
 _ADDRESS = re.compile(r"[^@\s]{1,64}@[^@\s]{1,200}")
-_NAME = re.compile(r"[^\W\d_]+([ '][^\W\d_]+)*")
+_NAME = re.compile(r"[^\W\d_]+([ '-][^\W\d_]+)*")
 NARROW = "Searches too narrowly, and finds nothing or too little:"
 
 
@@ -140,7 +144,7 @@ def _unfounded(made: Made, seen: Sequence[str]) -> Iterator[Mistake]:
         if isinstance(value, bool) or not isinstance(value, str | int) or not (text := str(value)[:300].strip()):
             continue
         is_id, is_address = bool(_ID.search(name)), bool(_ADDRESS.fullmatch(text))
-        if not (is_id or is_address or name.lower().endswith("email")):
+        if not (is_id or is_address or name.lower().endswith("email") or (name == "recipient" and made.is_error)):
             continue
         was_seen = _occurs(text.casefold(), seen)
         if was_seen and _NAME.fullmatch(text) and (made.is_error or " " in text or not is_id):

@@ -98,7 +98,9 @@ def group_failures(failures: Sequence[Failure], *, reasons: bool = False) -> lis
     for key in sorted(having, key=lambda key: (-len(having[key]), key)):
         if members := {failure: clue for failure, clue in having[key].items() if failure not in placed}:
             also = [failure for failure in having[key] if failure in placed]
-            best = None if key[0] == UNKNOWN else _best_hint(list(members))
+            # A hint for a failure with several mistakes may be about another of them.
+            alone = [failure for failure in members if len(made[failure]) == 1]
+            best = None if key[0] == UNKNOWN else _best_hint(alone) or _best_hint(list(members))
             kinds.append(
                 Kind(digest(key)[:8], _name(members), list(members), best, _example(members, made, reasons), also)
             )

@@ -85,7 +85,8 @@ def test_a_failure_with_two_mistakes_is_counted_under_the_commoner(sketch, kinds
     codes = {"both": ("max", ">"), "bound1": ("min", ">"), "bound2": ("min", "<"), "end": ("max", ">=")}
     for name, (end, sign) in codes.items():
         right = ["y = min(x)", f"keep = y {sign[0]}= 3"]
-        sketch.row(sketch.failure(name, [f"y = {end}(x)", f"keep = y {sign} 3"]), "Hm.", WON, LOST, right, step_id=0)
+        sketch.row(sketch.failure(name, [f"y = {end}(x)", f"keep = y {sign} 3"]), name, WON, LOST, right, step_id=0)
+    assert kinds()[0]["best_hint"]["text"] == "bound1", "the hint of `both` may be about its other mistake"
     assert [(kind["name"], kind["trajectory_ids"], kind["also_in"]) for kind in kinds()] == [
         ("Writes `>` in place of `>=`; `<` in place of `<=`", ["both", "bound1", "bound2"], []),
         ("Writes `max` in place of `min`", ["end"], ["both"]),
