@@ -8,7 +8,6 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os.path import commonprefix
 from typing import Any, TypeVar
@@ -71,8 +70,7 @@ class FreshValues:
         """None if two texts, or two JSON values, differ only in fresh values. Only then are those learned."""
         difference = self._match(_text(recorded), _text(now))
         if difference and not isinstance(recorded, str):
-            with suppress(TypeError):  # Keys of several types have no order.
-                return self._match(_text(recorded, sort_keys=True), _text(now, sort_keys=True)) and difference
+            return self._match(_text(recorded, sort_keys=True), _text(now, sort_keys=True)) and difference
         return difference
 
     def renew(self, value: T) -> T:
@@ -185,7 +183,12 @@ def _replaced(value: Any, by: Mapping[str, str]) -> Any:
 
 
 def _text(value: Any, *, sort_keys: bool = False) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=sort_keys, default=str)
+    if isinstance(value, str):
+        return value
+    try:
+        return json.dumps(value, ensure_ascii=False, sort_keys=sort_keys, default=str)
+    except TypeError:  # A Python literal may have tuples for keys, or keys that have no order.
+        return repr(value)
 
 
 def _around(text: str, place: int) -> str:

@@ -94,6 +94,11 @@ def test_json_values_match_whatever_the_order_of_their_keys():
     assert fresh.renew({A: 1772356447.25}) == {B: 1772356501.5}
 
 
+def test_a_python_value_that_is_no_json_is_compared_too():
+    assert FreshValues().match({(1, 2): A}, {(1, 2): B}) is None
+    assert FreshValues().match({(1, 2): A, 3: 0}, {(1, 3): A, 3: 0})
+
+
 def test_the_difference_is_shown_where_it_is_in_a_long_text():
     difference = FreshValues().match(f"{A} {'x ' * 5000}price 7", f"{B} {'x ' * 5000}price 9")
     assert difference.recorded.endswith("price 7") and difference.now.endswith("price 9") and len(difference.now) < 200
