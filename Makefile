@@ -5,7 +5,7 @@ DEV_READY := .venv/ready-dev
 INSTALL := $(BIN)/python -m pip install --quiet --constraint .venv/constraints.txt
 NEWEST_PYTHON ?= 3.13
 
-.PHONY: setup demo test test-fast test-newest test-swe gpu-check docs lint engine bench soak canopy recommended reuse
+.PHONY: setup demo demo-real test test-fast test-newest test-swe gpu-check docs lint engine bench soak canopy recommended reuse
 
 setup: $(READY)
 
@@ -23,6 +23,9 @@ $(DEV_READY): $(READY)
 
 demo: $(READY)
 	$(BIN)/curator demo
+
+demo-real: $(READY)
+	$(BIN)/curator demo --real
 
 lint: $(DEV_READY)
 	$(BIN)/ruff check .

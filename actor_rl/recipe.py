@@ -83,9 +83,13 @@ class PolicyGradient(Settings):
 
 
 class Canopy(PolicyGradient):
+    incidental: ClassVar[set[str]] = PolicyGradient.incidental | {"tokens"}
     optional: ClassVar[set[str]] = {"min_difficulty"}
 
     tasks: str = Field(default="train", description="The splits or tasks to train on.")
+    tokens: int | None = Field(
+        default=None, gt=0, description="Stop before `steps` once the actor has written this many tokens."
+    )
     tasks_per_step: int = Field(default=0, ge=0, description="The tasks in one training step. 0 is all of them.")
     group_size: int = Field(default=32, ge=2, le=4096, description="The episodes of each task in a training step.")
     reward: Literal["sparse", "dense"] = Field(

@@ -50,8 +50,15 @@ async def run_steps(
     save: Callable[[Path, int], None],
     progress: Progress,
     sampler: Busy | None = None,
+    tokens: int | None = None,
 ) -> list[Metrics]:
-    """Take the steps, from 1, that the checkpoint in `out` lacks. Then `save` to final/."""
+    """Take the steps, from 1, that the checkpoint in `out` lacks, until `tokens` are written. Then `save`."""
+
+    def written() -> int:
+        return sum(map(tokens_of, metrics_log.lines)) if tokens else 0
+
+    def is_spent() -> bool:
+        return tokens is not None and written() >= tokens
 
     def worked() -> dict[str, float]:
         learning = sum(learner.busy.seconds for learner in learners.values())
@@ -59,11 +66,14 @@ async def run_steps(
 
     with open_journal(out, settings.trackers) as metrics_log:
         metrics_log.rewind(_restore(out / CHECKPOINT, learners, settings.steps))
-        advance, drawn = progress.stage("Training", settings.steps), time.monotonic()
-        advance(done := len(metrics_log.lines))
+        advance, drawn = progress.stage("Training", tokens or settings.steps), time.monotonic()
+        done = len(metrics_log.lines)
+        advance(written() if tokens else done)
         progress.reused["steps"] += done
-        log.info("Reused %d of %d steps.", done, settings.steps)
+        log.info("Reused %d%s steps.", done, "" if tokens else f" of {settings.steps}")
         for step in range(done + 1, settings.steps + 1):
+            if is_spent():
+                break
             began, before = time.monotonic(), worked()
             try:
                 line = await take_step(step)
@@ -77,7 +87,7 @@ async def run_steps(
             metrics_log.add({"step": step, **line, "seconds": round(seconds, 2)})
             if step in settings.keep_steps:
                 save(out / "steps" / str(step), step)
-            if step % settings.checkpoint_steps == 0 or step == settings.steps:
+            if step % settings.checkpoint_steps == 0 or step == settings.steps or is_spent():
                 states = {name: learner.state_dict() for name, learner in learners.items()}
                 _store(out / CHECKPOINT, {"format": 1, "metrics": metrics_log.lines, "learners": states})
                 del states  # Gathered from several ranks, they are twice the model's size.
@@ -87,8 +97,8 @@ async def run_steps(
             shown = "reward" if "reward" in line else "loss"
             lost = f", {line['quarantined']} quarantined" if "quarantined" in line else ""
             log.info("step %d: %s %s%s", step, shown, "none" if line[shown] is None else f"{line[shown]:.3f}", lost)
-            advance(1)
-        save(out / "final", settings.steps)
+            advance(line["tokens"] if tokens else 1)
+        save(out / "final", len(metrics_log.lines))
         metrics_log.draw()
         return metrics_log.lines
 

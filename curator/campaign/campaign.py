@@ -2,7 +2,7 @@
 
 import asyncio
 import shutil
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from actor_rl.trainer.metrics_log import Metrics
+from curator.campaign.actor_arms import ActorArms, spread
 from curator.campaign.recipe import (
     ARMS,
     DECLINING,
     DPO,
+    FORMS,
     OWN,
     RECOMMENDED,
     SFT,
@@ -22,6 +24,8 @@ from curator.campaign.recipe import (
     TRAINED,
     CampaignConfig,
     Parts,
+    adapters_for,
+    goes_on_from,
 )
 from curator.campaign.stages import Stages
 from curator.commands.actor import train_actor
@@ -41,7 +45,7 @@ from curator.session.actor_setup import ActorSetup
 from curator.session.session import Session
 from curator.starter.recipe import BuildConfig
 from curator.training.labelling import LabelConfig
-from curator.training.recipes import ActorConfig, DpoConfig, GrpoConfig, SftConfig
+from curator.training.recipes import ActorConfig, DistilConfig, DpoConfig, GrpoConfig, SftConfig
 from replay.errors import BadInput, Fatal
 from replay.files import bundled, expand, file_digest, tree_digest
 from replay.progress import Progress
@@ -68,10 +72,10 @@ class Campaign:
         self.out = expand(config.out).absolute()
         self._table, self._source, self._progress, self._loop, self._stack = table, source, progress, loop, stack
         # One engine serves every stage: CANOPY's, with the campaign's own settings on top.
-        self._shared: Table = {"engine": merge(config.canopy.get("engine", {}), table.get("engine", {}))}
-        self._shared |= {"concurrency": config.concurrency} if "concurrency" in table else {}
+        self.shared: Table = {"engine": merge(config.canopy.get("engine", {}), table.get("engine", {}))}
+        self.shared |= {"concurrency": config.concurrency} if "concurrency" in table else {}
         self._insisting: Table = {"include_held_out": True} if config.tasks.include_held_out else {}
-        self._seed = {} if config.seed is None else {"seed": config.seed}
+        self.seed = {} if config.seed is None else {"seed": config.seed}
         self._training_seeds: Sequence[int | None] = config.training_seeds or [None]
         self._check()
         self.stages = Stages(self.out, self._first_setup.settings.engine)
@@ -81,12 +85,33 @@ class Campaign:
         """The stages that can be asked for by name, in order."""
 
         def under_each_seed(name: str) -> list[str]:
-            return [self.adapter(name, seed) for seed in self._training_seeds]
+            wanted = name in SFT or name in self.adapters
+            return [self.adapter(name, seed) for seed in self._training_seeds] if wanted else []
 
         adapters = {name: partial(under_each_seed, name) for name in self.config.adapters}
         first: dict[str, Callable[[], object]] = {"build": lambda: self.built, "canopy": lambda: self.canopy}
         first |= {} if self.config.adapters == [OWN] else {"labels": lambda: self.labels}
-        return {**first, **adapters, "validation": lambda: self.validation, "dev": lambda: self.dev}
+        last: dict[str, Callable[[], object]] = {"validation": lambda: self.validation, "dev": lambda: self.dev}
+        if arms := self.arms:
+            first["actor_arms"], last["actor_arms_dev"] = lambda: arms.chosen, lambda: arms.examined
+        return {**first, **adapters, **last}
+
+    @cached_property
+    def arms(self) -> ActorArms | None:
+        return self.config.actor_arms and ActorArms(self, self.config.actor_arms)
+
+    @cached_property
+    def systems(self) -> list[str]:
+        """With `better_form`, less those that go on from the worse one."""
+        if not self.config.better_form:
+            return self.config.systems
+        best = _best(self._evaluate("validation", self._tables(FORMS), {}, "validation of sft"), FORMS)
+        (worse,) = (form for form in FORMS if form != best)
+        return [name for name in self.config.systems if not goes_on_from(name, worse)]
+
+    @property
+    def adapters(self) -> list[str]:
+        return adapters_for(self.systems)
 
     @cached_property
     def built(self) -> Path | None:
@@ -101,23 +126,32 @@ class Campaign:
             return 0
 
         prompts = tree_digest(folder := bundled("prompts/starter"), folder.iterdir())
-        return self.stages.run("build", "build", self.config.build | self._seed | {"prompts": prompts}, work) / "final"
+        return self.stages.run("build", "build", self.config.build | self.seed | {"prompts": prompts}, work) / "final"
 
     @cached_property
     def canopy(self) -> Path | None:
         steps = sorted({evaluated.step for evaluated in self.config.actors.values()} - {0})
         if not steps:
             return None
-        recipe = {key: value for key, value in self.config.canopy.items() if key not in ("plan", "eval")}
-        train = {"tasks": ",".join(self.tasks["train"]), "steps": steps[-1], "keep_steps": steps}
-        table = merge(recipe, self._seed, self._insisting, {"actor": self._first_actor, "train": train}) | self._shared
+        table = self.canopy_table({"steps": steps[-1], "keep_steps": steps})
         return self.stages.run(
-            "canopy", "canopy", table, partial(self._reinforce, train_actor, plan_canopy), retries=False
+            "canopy", "canopy", table, partial(self.reinforce, train_actor, plan_canopy), retries=False
         )
+
+    def canopy_table(self, changes: Table) -> Table:
+        """`changes` are to its `train` table."""
+        recipe = {key: value for key, value in self.config.canopy.items() if key not in ("plan", "eval")}
+        train = {"tasks": ",".join(self.tasks["train"])} | changes
+        return merge(recipe, self.seed, self._insisting, {"actor": self._first_actor, "train": train}) | self.shared
 
     @cached_property
     def labels(self) -> list[str]:
-        return self._labels("labels", {})
+        return self._labels("labels", {}, self.half_of_labels if self.config.actor_arms else ())
+
+    @cached_property
+    def half_of_labels(self) -> list[str]:
+        """For the arm that leaves half of its tokens to CANOPY. The whole labels go on from a copy of these."""
+        return self._labels("half of the labels", {"tasks": ",".join(spread(self.tasks["train"], 0.5))})
 
     def adapter(self, name: str, seed: int | None = None) -> str:
         """The folder of what the stage `name` trains, under the first training seed unless another is given.
@@ -132,8 +166,8 @@ class Campaign:
         if name in ARMS:
             own = {"labels": self.labels, "system": f"GRPO {name}", "curator": self._curator(ARMS[name], seed)}
             table = merge(self._placement, self.config.grpo[name], self._seeded(seed), own)
-            table |= self._shared | self._insisting
-            work = partial(self._reinforce, train_by_grpo, plan_grpo)
+            table |= self.shared | self._insisting
+            work = partial(self.reinforce, train_by_grpo, plan_grpo)
             return str(self.stages.run("grpo", self._stage(name, seed), table, work, retries=False) / "final")
         role, start = DPO.get(name) or (SFT[name], "base")
         own = {"labels": self.labels, "role": role, "curator": self._curator(Parts(start), seed)}
@@ -141,18 +175,12 @@ class Campaign:
 
     @cached_property
     def validation(self) -> Path:
-        return self._evaluate("validation", self._systems, {})
+        return self._evaluate("validation", self._tables(self.systems) | self._single_hints, {})
 
     @cached_property
     def chosen(self) -> str:
         """The trained curator with the highest mean-pass@3 on validation, over all its training seeds."""
-        found = summarise(read_records(self.validation / "rows.jsonl", Row)).systems
-        valid = [
-            name for name in found if name in TRAINED and name in self.config.systems and found[name].macro["paired"]
-        ]
-        if not valid:
-            raise Fatal(f"no trained curator gave a valid repair on validation. See: curator report {self.validation}")
-        return max(valid, key=lambda name: found[name].macro["mean_pass_at_3"] or 0)
+        return _best(self.validation, [name for name in self.systems if name in TRAINED])
 
     @cached_property
     def threshold(self) -> float | None:
@@ -163,17 +191,21 @@ class Campaign:
 
     @cached_property
     def dev(self) -> Path:
-        systems, first = dict(self._systems), self._training_seeds[0]
+        systems, first = self._tables(self.systems), self._training_seeds[0]
+        if hints := self._single_hints:
+            systems["Best single hint"] = hints[_best(self.validation, hints)]
         if self.threshold:
             own = {"abstain_below": self.threshold, "parent": self._system(RECOMMENDED, first)}
             systems[DECLINING] = self._curator(Parts(OWN)) | own
         controls = self.config.eval.get("controls", {}) | {"system": self._system(self.chosen, first)}
         return self._evaluate("dev", systems, {"controls": controls})
 
-    def actor(self, name: str) -> Table:
+    def actor(self, name: str, weights: Path | None = None) -> Table:
+        """The settings of one of `actors`, or of other `weights` in its place."""
         step, own = self.config.actors[name].step, self._table["actors"][name].get("actor", {})
         trained = {"name": str(self.canopy / "steps" / str(step)), "revision": ""} if step and self.canopy else {}
-        return merge(self.config.canopy.get("actor", {}), self._first_actor, trained, own)
+        other = {"name": str(weights), "revision": ""} if weights else {}
+        return merge(self.config.canopy.get("actor", {}), self._first_actor, trained, own, other)
 
     @cached_property
     def tasks(self) -> dict[str, list[str]]:
@@ -196,7 +228,8 @@ class Campaign:
         train = [task_id for task_id in train if scenario_of(task_id) not in set(map(scenario_of, validation))]
         if not train or not validation:
             raise BadInput("tasks.train has too few scenarios to keep some for validation")
-        return {"train": train, "validation": validation, "dev": dev}
+        also = {name: root.select(name) for name in self.config.actor_arms.also} if self.config.actor_arms else {}
+        return also | {"train": train, "validation": validation, "dev": dev}
 
     def _labels(self, title: str, changes: Table, earlier: Sequence[str] = ()) -> list[str]:
         """A folder for each actor. With `earlier` ones, each begins as a copy of those, and is added to."""
@@ -206,13 +239,13 @@ class Campaign:
                 with replacing(Path(table["out"])) as draft:
                     shutil.copytree(start, draft, dirs_exist_ok=True)
             own = {key: value for key, value in table.items() if key != "labels"}
-            plan = replace(plan_labelling(self._choices(own)), name=name)
-            return len(self._play(label_failures, plan)[1])
+            plan = replace(plan_labelling(self.choices(own)), name=name)
+            return len(self.play(label_failures, plan)[1])
 
         folders, actors = [], {name: own for name, own in self.config.actors.items() if own.label_episodes}
         for name, start in zip(actors, earlier or [""] * len(actors), strict=True):
             own = {"tasks": ",".join(self.tasks["train"]), "episodes": actors[name].label_episodes}
-            table = merge(self.config.label, self._seed, own, changes) | self._shared | {"actor": self.actor(name)}
+            table = merge(self.config.label, self.seed, own, changes) | self.shared | {"actor": self.actor(name)}
             table |= self._insisting | ({"labels": start} if start else {})
             folders.append(str(self.stages.run("labels", f"{title} of {name}", table, partial(work, name, start))))
         return folders
@@ -231,10 +264,15 @@ class Campaign:
             )
         return adapter
 
-    @cached_property
-    def _systems(self) -> dict[str, Table]:
+    @property
+    def _single_hints(self) -> dict[str, Table]:
+        hints = enumerate(self.config.single_hints, start=1)
+        return {f"Single hint {number}": {"hint": hint, "trained_on": []} for number, hint in hints}
+
+    def _tables(self, names: Sequence[str]) -> dict[str, Table]:
+        """Those systems, as an evaluation takes them."""
         systems: dict[str, Table] = {}
-        for name in self.config.systems:
+        for name in names:
             if name not in TRAINED:
                 teacher = LabelConfig.model_validate({"out": "", "tasks": ""} | self.config.label).teacher
                 own = teacher.model_dump(exclude_unset=True) if name == TEACHER else self._curator(SYSTEMS[name])
@@ -245,7 +283,7 @@ class Campaign:
                 if len(self._training_seeds) > 1:
                     parent = find_curator(own, {}).parent
                     own |= {"recipe": name}
-                    own |= {"parent": self._system(parent, seed)} if parent in self.config.systems else {}
+                    own |= {"parent": self._system(parent, seed)} if parent in names else {}
                 systems[self._system(name, seed)] = own
         return systems
 
@@ -256,29 +294,36 @@ class Campaign:
         return name if seed == self._training_seeds[0] else f"{name}, seed {seed}"
 
     def _seeded(self, seed: int | None) -> Table:
-        return self._seed if seed is None else {"seed": seed}
+        return self.seed if seed is None else {"seed": seed}
 
-    def _evaluate(self, split: str, systems: dict[str, Table], controls: Table) -> Path:
+    def _evaluate(self, split: str, systems: dict[str, Table], controls: Table, title: str = "") -> Path:
         def work(table: Table) -> int:
-            if failure := self._play(evaluate_systems, plan_evaluation(self._choices(table))):
+            if failure := self.play(evaluate_systems, plan_evaluation(self.choices(table))):
                 raise Fatal(f"{failure} Run the command again to retry, or set eval.accept_coverage to a reason.")
             return sum(not row.complete for row in read_records(Path(table["out"], "rows.jsonl"), Row))
 
-        table = {key: value for key, value in self.config.eval.items() if key != "controls"} | self._shared | controls
+        table = {key: value for key, value in self.config.eval.items() if key != "controls"} | self.shared | controls
         table = merge(self._placement, table, {"pool": str(self.pool(split)), "systems": systems})
-        return self.stages.run("eval", split, table, work)
+        return self.stages.run("eval", title or split, table, work)
+
+    def episodes(self, split: str, name: str, arm: str = "", weights: Path | None = None) -> Path:
+        """A run in which one of `actors` has played a split, or the `weights` of an `arm` have in its place."""
+
+        def work(table: Table) -> int:
+            played = self.play(play_tasks, self.setup(table), Path(table["out"]), table["tasks"], table["episodes"])
+            return len(played.faults)
+
+        evaluated = self.config.actors[name]
+        count = evaluated.validation_episodes if split == "validation" else evaluated.dev_episodes
+        own = {"name": name, "actor": self.actor(name, weights), "episodes": count, "tasks": self.tasks[split]}
+        return self.stages.run("episodes", f"{split} episodes of {arm or name}", self.shared | self.seed | own, work)
+
+    def setup(self, table: Table) -> ActorSetup:
+        chosen = self.choices({key: table[key] for key in PlaySettings.model_fields if key in table})
+        return ActorSetup(plan_play(chosen, name=table["name"]))
 
     def pool(self, split: str) -> Path:
-        def collect(table: Table) -> int:
-            chosen = self._choices({key: table[key] for key in PlaySettings.model_fields if key in table})
-            setup = ActorSetup(plan_play(chosen, name=table["name"]))
-            return len(self._play(play_tasks, setup, Path(table["out"]), table["tasks"], table["episodes"]).faults)
-
-        runs = []
-        for name, evaluated in self.config.actors.items():
-            own = {"name": name, "actor": self.actor(name), "episodes": getattr(evaluated, f"{split}_episodes")}
-            table = self._shared | self._seed | own | {"tasks": self.tasks[split]}
-            runs.append(self.stages.run("episodes", f"{split} episodes of {name}", table, collect))
+        runs = [self.episodes(split, name) for name in self.config.actors]
 
         def work(table: Table) -> int:
             freeze(runs, Path(table["out"]))
@@ -307,13 +352,13 @@ class Campaign:
         table = merge(getattr(self.config, method), self._seeded(seed), self._insisting, own)
         return str(self.stages.run(method, self._stage(name, seed), table, work) / "final")
 
-    def _reinforce(self, train: _Command[list[Metrics]], plan: Callable[[Choices], object], table: Table) -> int:
-        return sum(line["quarantined"] for line in self._play(train, plan(self._choices(table))))
+    def reinforce(self, train: _Command[list[Metrics]], plan: Callable[[Choices], object], table: Table) -> int:
+        return sum(line["quarantined"] for line in self.play(train, plan(self.choices(table))))
 
-    def _play(self, command: _Command[T], plan: object, *arguments: object) -> T:
+    def play(self, command: _Command[T], plan: object, *arguments: object) -> T:
         return self._loop.run(command(plan, Session(self._progress, self._engine), *arguments))
 
-    def _choices(self, table: Table) -> Choices:
+    def choices(self, table: Table) -> Choices:
         return Choices.of(table, self._source)
 
     @cached_property
@@ -332,7 +377,7 @@ class Campaign:
 
     @cached_property
     def _first_setup(self) -> ActorSetup:
-        return ActorSetup(plan_play(self._choices(self._shared | {"actor": self.config.canopy.get("actor", {})})))
+        return ActorSetup(plan_play(self.choices(self.shared | {"actor": self.config.canopy.get("actor", {})})))
 
     def _check(self) -> None:
         """A mistake in the last stage's settings is reported before the first is run."""
@@ -351,11 +396,14 @@ class Campaign:
                 merge(config.eval, {"out": "", "pool": "", "systems": {"": {}}, "controls": {"system": ""}}),
             ),
         }
+        if config.actor_arms:
+            tables["actor_arms.distil"] = DistilConfig, {"out": ""} | config.actor_arms.distil
         for name, (schema, table) in tables.items():
             Choices.of(table, f"{self._source}, under {name}").read(schema)
         if config.build is not None and config.canopy.get("actor", {}).get("name", STARTER_ACTOR) != STARTER_ACTOR:
             raise BadInput(f"{self._source} builds its own actor, so it takes no other. Leave out its build table.")
-        if config.canopy.get("actor", {}).get("url") and any(own.step for own in config.actors.values()):
+        trains = config.actor_arms or any(own.step for own in config.actors.values())
+        if config.canopy.get("actor", {}).get("url") and trains:
             raise BadInput(
                 "an actor is trained from its weights, not behind a server's chat route. Set canopy.actor.vllm, "
                 "or actors.NAME.actor.url, instead."
@@ -363,6 +411,14 @@ class Campaign:
         if config.build is None and not config.sft.get("curator", {}).get("name"):
             raise BadInput(f"in {self._source}: give the curators' base as sft.curator.name, or a build table")
         _ = self.tasks
+
+
+def _best(evaluation: Path, names: Collection[str]) -> str:
+    """Of those systems, the one with the highest mean-pass@3."""
+    found = summarise(read_records(evaluation / "rows.jsonl", Row)).systems
+    if not (valid := [name for name in found if name in names and found[name].macro["paired"]]):
+        raise Fatal(f"no trained curator gave a valid repair on validation. See: curator report {evaluation}")
+    return max(valid, key=lambda name: found[name].macro["mean_pass_at_3"] or 0)
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """A campaign's settings, and the adapters and systems that CuratorRL published."""
 
+from collections.abc import Collection
 from dataclasses import astuple, dataclass
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from curator.curators.plugins import Hint
 from replay.settings.engines import AnyEngineSettings, AppWorldSettings
 from replay.settings.loader import Config
 from replay.settings.schema import ActorSettings
@@ -22,12 +24,13 @@ class Parts:
     decoder: str | None = None
 
 
-ARMS = {
+_PUBLISHED_ARMS = {
     "R6-SFT": Parts("joint_sft"),
     "R2-SFT": Parts("selector_sft", "decoder_sft"),
     "R4-SFT": Parts("selector_sft", "decoder_sft"),
     "R2-DPO": Parts("selector_sft", "decoder_dpo"),
 }
+ARMS = _PUBLISHED_ARMS | {"Joint-DPO": Parts("joint_dpo")}
 """What each GRPO arm starts from."""
 SYSTEMS = {
     "Joint zero-shot": Parts("base"),
@@ -36,12 +39,26 @@ SYSTEMS = {
     "Factorized zero-shot": Parts("base", "base"),
     "Factorized SFT": Parts("selector_sft", "decoder_sft"),
     "Factorized SFT + DPO decoder": Parts("selector_sft", "decoder_dpo"),
-    **{f"GRPO {arm}": Parts(arm) for arm in ARMS},
+    **{f"GRPO {arm}": Parts(arm) for arm in _PUBLISHED_ARMS},
 }
 RECOMMENDED, DECLINING, TEACHER = "Recommended", "Recommended, declining", "Teacher"
 OWN = "recommended"
 """The stage and the folder of our own recipe."""
-TRAINED = {name: parts for name, parts in SYSTEMS.items() if parts.first != "base"} | {RECOMMENDED: Parts(OWN)}
+TRAINED = {name: parts for name, parts in SYSTEMS.items() if parts.first != "base"}
+TRAINED |= {"GRPO Joint-DPO": Parts("Joint-DPO"), RECOMMENDED: Parts(OWN)}
+FORMS = ("Joint SFT", "Factorized SFT")
+
+
+def adapters_for(systems: Collection[str]) -> list[str]:
+    """The stages that train these systems and what those start from, in order."""
+    needed = {name for system in systems if system in TRAINED for name in astuple(TRAINED[system])}
+    needed |= {name for arm in ARMS if arm in needed for name in astuple(ARMS[arm])}
+    needed |= {DPO[name][1] for name in DPO if name in needed}
+    return [name for name in (*SFT, *DPO, *ARMS, OWN) if name in needed]
+
+
+def goes_on_from(system: str, form: str) -> bool:
+    return system != form and TRAINED[form].first in adapters_for([system])
 
 
 class OwnRecipe(Config):
@@ -55,6 +72,11 @@ class OwnRecipe(Config):
     rounds: int = Field(
         default=0, ge=0, le=20, description="After SFT, rounds of DPO against the curator's own failed repairs."
     )
+
+
+class ActorArmsConfig(Config):
+    distil: dict[str, Any] = Field(default={}, description="A config of `curator actor distil`.")
+    also: list[str] = Field(default=[], description="Splits that the arms play beside validation and Dev.")
 
 
 class Tasks(Config):
@@ -80,6 +102,11 @@ class CampaignConfig(Config):
     """The tables of the stages are those of their commands. The campaign fills in their inputs and `out`."""
 
     out: str = Field(description="The campaign's folder.")
+    name: str = Field(
+        default="",
+        pattern=r"^[\w-]*$",
+        description="With one, the release has only the chosen curator and actor, in adapters/NAME and results/NAME.",
+    )
     seed: int | None = Field(
         default=None, ge=0, lt=2**32, description="A seed that replaces those of the stages' own tables."
     )
@@ -89,7 +116,16 @@ class CampaignConfig(Config):
     systems: list[str] = Field(
         default=[*SYSTEMS],
         min_length=1,
-        description="What to train and evaluate: CuratorRL's ten systems, `Recommended` and `Teacher`.",
+        description="What to train and evaluate: CuratorRL's ten, `GRPO Joint-DPO`, `Recommended` and `Teacher`.",
+    )
+    better_form: bool = Field(
+        default=False, description="Train on only from `Joint SFT` or `Factorized SFT`, whichever wins on validation."
+    )
+    single_hints: list[Annotated[Hint, Field(min_length=1)]] = Field(
+        default=[], description="Hints for all failures. The best on validation is a system on Dev."
+    )
+    actor_arms: ActorArmsConfig | None = Field(
+        default=None, description="With this table, the actor is also trained in four ways, at equal tokens."
     )
     concurrency: int = Field(default=32, gt=0, le=4096, description="Episodes that are played at once.")
     engine: AnyEngineSettings = Field(default=AppWorldSettings(), description="The world of every stage.")
@@ -111,15 +147,12 @@ class CampaignConfig(Config):
 
     @property
     def adapters(self) -> list[str]:
-        """The stages that train the systems and what those start from, in order."""
-        needed = {name for system in self.systems if system in TRAINED for name in astuple(TRAINED[system])}
-        needed |= {name for arm in ARMS if arm in needed for name in astuple(ARMS[arm])}
-        needed |= {DPO[name][1] for name in DPO if name in needed}
-        return [name for name in (*SFT, *DPO, *ARMS, OWN) if name in needed]
+        """Those that it may train."""
+        return adapters_for(self.systems)
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
-        known = [*SYSTEMS, RECOMMENDED, TEACHER]
+        known = [*(SYSTEMS | TRAINED), TEACHER]
         if unknown := [name for name in self.systems if name not in known]:
             raise ValueError(f"{unknown[0]!r} is none of the systems: {', '.join(known)}")
         if not self.adapters:
@@ -131,4 +164,8 @@ class CampaignConfig(Config):
             raise ValueError(f"grpo needs a table for each of {', '.join(arms or ARMS)}, and no other")
         if not any(evaluated.label_episodes for evaluated in self.actors.values()):
             raise ValueError("no actor has label_episodes, so there would be nothing to train on")
+        if self.better_form and not set(FORMS) <= set(self.systems):
+            raise ValueError(f"better_form needs both {' and '.join(FORMS)} among the systems")
+        if self.actor_arms and [evaluated.step for evaluated in self.actors.values()] != [0]:
+            raise ValueError("with actor_arms, actors must have just the one actor that they train, at step 0")
         return self

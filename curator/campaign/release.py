@@ -4,19 +4,21 @@ import json
 import os
 import shutil
 from collections.abc import Iterable
+from dataclasses import astuple
 from pathlib import Path
 
 from pydantic import Field
 
 from actor_rl.trainer.metrics_log import METRICS
 from curator.campaign import manifest
+from curator.campaign.arm_results import write_arm_results
 from curator.campaign.campaign import Campaign
-from curator.campaign.recipe import ARMS, GRPO, OWN, SUPERVISED
+from curator.campaign.recipe import ARMS, GRPO, OWN, SUPERVISED, TRAINED, CampaignConfig
 from curator.curators.provenance import Provenance, read_provenance
 from curator.evaluation.summary import Summary, summarise
 from curator.repair.repeats import rows_of
 from curator.report.tables import to_markdown
-from curator.training.model_card import write_card
+from curator.training.model_card import write_actor_card, write_card
 from replay.errors import BadInput
 from replay.files import file_digest, locate, portable_path, write_atomically
 from replay.records import Record, Row
@@ -26,7 +28,8 @@ from replay.store.run import read_run
 
 _ORIGIN = "curator campaign"
 _RECEIPT = "release"
-_RESULTS = ("results/validation", "results/dev", "results/training", "results/campaign.json")
+_RESULTS = ("validation", "dev", "training", "campaign.json", "actors")
+_TOKENIZER = shutil.ignore_patterns("tokenizer*", "vocab.json", "merges.txt", "*.jinja", "*_tokens*.json")
 _MADE = (".json", ".jsonl", ".jinja", ".safetensors", "/README.md", "/tables.md")
 
 
@@ -44,8 +47,10 @@ def check_release(campaign: Campaign, root: Path) -> None:
     """Refuse, before any stage is run, a `root` in which the release would replace the user's files."""
     if os.path.lexists(root) and not root.is_dir():
         raise BadInput(f"{root} is a file. Give a folder for the release.")
-    places = [*_RESULTS, *map(_place_of, campaign.config.adapters)]
-    if campaign.config.build is not None:
+    config = campaign.config
+    places = [*_results(config), *([f"adapters/{config.name}"] if config.name else map(_place_of, config.adapters))]
+    places += ["adapters/trained_actor"] if config.actor_arms and not config.name else []
+    if config.build is not None and not config.name:
         places += ["adapters/base", "adapters/actor", "adapters/canopy"]
     at_risk = {(path, found) for path, found in _present(root, places) if path.endswith(_MADE)}
     require_ours(root, at_risk, _released(root) | merged_into(root, _RECEIPT))
@@ -79,10 +84,10 @@ def _present(root: Path, places: Iterable[str]) -> set[Fingerprint]:
 
 def _lay_out(campaign: Campaign, root: Path) -> tuple[Outcome, dict[str, str]]:
     """Fill the empty folder `root`. Also returns the origin of each place in it."""
-    origins = dict.fromkeys(_RESULTS, _ORIGIN)
+    origins, home = dict.fromkeys(_results(campaign.config), _ORIGIN), Path("results", campaign.config.name)
     pools, summaries = {}, {}
     for split, folder in {"validation": campaign.validation, "dev": campaign.dev}.items():
-        (results := root / "results" / split).mkdir(parents=True)
+        (results := root / home / split).mkdir(parents=True)
         with read_run(folder) as run:
             rows = sorted(rows_of(run), key=lambda row: (row.system, row.actor, row.trajectory_id))
             write_records(results / "rows.jsonl", rows)
@@ -90,22 +95,33 @@ def _lay_out(campaign: Campaign, root: Path) -> tuple[Outcome, dict[str, str]]:
             pools[split] = run.header.pool
             tables = to_markdown(summaries[split], list(run.header.notes.values()))
             write_atomically(results / "tables.md", [tables.encode()])
-        origins[f"results/{split}"] = f"{_ORIGIN}, stage {split}"
+        origins[f"{home}/{split}"] = f"{_ORIGIN}, stage {split}"
 
+    arms = campaign.arms and write_arm_results(campaign.arms, root / home / "actors")
     models = _models(campaign)
     names = {portable_path(str(source)): place for place, (source, _) in models.items()}
     for place, (source, stage) in models.items():
-        shutil.copytree(source, root / place)
-        _relocate(root / place, root, names, summaries["dev"])
+        # An adapter's tokenizer is its base's, and may be as large as the adapter.
+        is_slim = campaign.config.name and (source / "adapter_config.json").exists()
+        shutil.copytree(source, root / place, ignore=_TOKENIZER if is_slim else None)
+        provenance = _relocate(root / place, root, names)
+        if provenance.system:
+            write_card(root / place, provenance, _result(provenance, summaries["dev"], home))
+        elif arms and stage == arms.chosen:
+            write_actor_card(root / place, provenance, f"{arms.describe_chosen()} `{home}/actors` has the rows.")
         origins[place] = f"{_ORIGIN}, stage {stage}"
 
-    (curves := root / "results" / "training").mkdir()
-    for name in campaign.config.adapters:
+    (curves := root / home / "training").mkdir()
+    for name in campaign.adapters:
         shutil.copyfile(Path(campaign.adapter(name)).with_name(METRICS), curves / f"{name}.jsonl")
     seconds = {name: receipt.seconds for name, receipt in campaign.stages.receipts.items()}
     outcome = Outcome(chosen=campaign.chosen, abstain_below=campaign.threshold, pools=pools, seconds=seconds)
-    write_record(root / "results" / "campaign.json", outcome)
+    write_record(root / home / "campaign.json", outcome)
     return outcome, origins
+
+
+def _results(config: CampaignConfig) -> list[str]:
+    return [str(Path("results", config.name, name)) for name in _RESULTS if name != "actors" or config.actor_arms]
 
 
 def _place_of(adapter: str) -> str:
@@ -115,7 +131,12 @@ def _place_of(adapter: str) -> str:
 def _models(campaign: Campaign) -> dict[str, tuple[Path, str]]:
     """By its place in the release, each model's folder and the stage that made it."""
     models: dict[str, tuple[Path, str]] = {}
-    for name in campaign.config.adapters:
+    if (arms := campaign.arms) and (weights := arms.trained[arms.chosen].weights):
+        place = f"{campaign.config.name}/actor" if campaign.config.name else "trained_actor"
+        models[f"adapters/{place}"] = weights, arms.chosen
+    if campaign.config.name:
+        return models | _chosen_curator(campaign, f"adapters/{campaign.config.name}/curator")
+    for name in campaign.adapters:
         folder = Path(campaign.adapter(name))
         if name in ARMS:
             models |= {f"{_place_of(name)}/{part.name}": (part, name) for part in folder.iterdir()}
@@ -130,7 +151,18 @@ def _models(campaign: Campaign) -> dict[str, tuple[Path, str]]:
     return models
 
 
-def _relocate(folder: Path, root: Path, names: dict[str, str], dev: Summary) -> None:
+def _chosen_curator(campaign: Campaign, place: str) -> dict[str, tuple[Path, str]]:
+    """A joint curator is the folder itself. A factorized one has a folder for each part, as GRPO leaves it."""
+    stages = [name for name in astuple(TRAINED[campaign.chosen]) if name]
+    parts = [(Path(campaign.adapter(name)), name) for name in stages]
+    if stages[0] in ARMS:
+        parts = [(part, stages[0]) for part in sorted(parts[0][0].iterdir(), reverse=True)]
+    if len(parts) == 1:
+        return {place: parts[0]}
+    return {f"{place}/{role}": part for role, part in zip(("selector", "decoder"), parts, strict=True)}
+
+
+def _relocate(folder: Path, root: Path, names: dict[str, str]) -> Provenance:
     """Name its base, its parent and its prompts by their places in the release, and put the prompts there."""
     provenance = read_provenance(folder)
     assert provenance
@@ -147,8 +179,7 @@ def _relocate(folder: Path, root: Path, names: dict[str, str], dev: Summary) -> 
     if (path := folder / "adapter_config.json").exists():
         config = json.loads(path.read_bytes()) | {"base_model_name_or_path": provenance.base}
         path.write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
-    if provenance.system:
-        write_card(folder, provenance, _result(provenance, dev))
+    return provenance
 
 
 def _place_prompt(name: str, root: Path) -> str:
@@ -158,7 +189,7 @@ def _place_prompt(name: str, root: Path) -> str:
     return place
 
 
-def _result(provenance: Provenance, dev: Summary) -> str:
+def _result(provenance: Provenance, dev: Summary, home: Path) -> str:
     own = dev.systems.get(str(provenance.system))
     if own and own.training_seeds:
         own = dev.systems[f"{provenance.system}, seed {provenance.training_arguments['seed']}"]
@@ -170,5 +201,5 @@ def _result(provenance: Provenance, dev: Summary) -> str:
         f"On {own.macro['n']} Dev failures, {provenance.system} has a mean U of {own.macro['mean_u']:+.2f}{spread}, "
         f"and {own.macro['mean_pass_at_3']:.0%} of the replays with its hints pass "
         f"({own.macro['quarantined']} quarantined). "
-        "`curator report results/dev/rows.jsonl` recomputes it."
+        f"`curator report {home}/dev/rows.jsonl` recomputes it."
     )

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from actor_rl.recipe import PolicyGradient
 from curator.curators.from_settings import find_curator
+from curator.curators.plugins import FileCurator, names_file
 from curator.curators.protocol import APPWORLD_PROMPTS
 from curator.evaluation.evaluation import SYSTEM_KEYS
 from curator.evaluation.pool import HEADER, PoolHeader
@@ -38,6 +39,7 @@ _INCIDENTAL |= {"include_held_out"}  # The tasks themselves are in the hash.
 _INCIDENTAL |= PolicyGradient.incidental - {"steps", "keep_steps"}
 
 VERSIONS = {"build": 1, "canopy": 1, "labels": 1, "sft": 1, "dpo": 1, "grpo": 1, "episodes": 1, "pool": 1, "eval": 1}
+VERSIONS |= {"distil": 1}
 """Of the code behind each kind of stage. Raise one when that code comes to make something else from the same inputs.
 
 Campaigns then run those stages again, and the later stages whose inputs change by it.
@@ -113,7 +115,11 @@ def _inputs(table: Table) -> Table:
         found["actor"] = ActorSetup(plan_play(Choices.of(play))).facts if plays else None
     if "curator" in table:
         found["curator"] = find_curator(table["curator"], APPWORLD_PROMPTS, table.get("role")).facts()
-    if (teacher := table.get("teacher")) and isinstance(teacher, dict) and teacher.get("name") != "scripted":
+    teacher = table.get("teacher")
+    named = teacher if isinstance(teacher, dict) else {"name": teacher or ""}
+    if names_file(named.get("name", ""), named.get("url", "")):
+        found["teacher"] = _curator_facts(named)
+    elif teacher and isinstance(teacher, dict) and teacher.get("name") != "scripted":
         found["teacher"] = find_curator({"temperature": TEACHER_TEMPERATURE} | teacher, APPWORLD_PROMPTS).facts()
     if "student" in table:
         found["student"] = _curator_facts(table["student"])
@@ -127,6 +133,10 @@ def _inputs(table: Table) -> Table:
 
 
 def _curator_facts(table: Table) -> Facts:
+    if table.get("hint"):
+        return {"hint": table["hint"]}
+    if names_file(table.get("name", ""), table.get("url", "")):
+        return FileCurator(table["name"]).facts()
     if names_scripted(table.get("name", ""), table.get("url", "")):
         return {"teacher": ScriptedTeacher.name}
     return find_curator({key: table[key] for key in table if key not in SYSTEM_KEYS}, APPWORLD_PROMPTS).facts()

@@ -3,7 +3,7 @@
 from actor_rl.coverage import LARGEST_GROUP
 from actor_rl.goal_completion import SCORES
 from curator.cli.terminal import figure_columns, new_table, out, say
-from curator.evaluation.actors import Figures
+from curator.evaluation.actors import Figures, percent
 
 
 def print_plan(plan: Figures) -> None:
@@ -37,13 +37,13 @@ def print_scores(figures: Figures) -> None:
         say("\nAt the {} budget of {max_turns} turns and {max_tokens:,} tokens".format(name, **own["budget"]))
         table = new_table("difficulty", *figure_columns("tasks", *titles))
         for tier, scores in (*own["by_difficulty"].items(), ("all", own)):
-            cells = (_percent(scores[key], scores["intervals"].get(key)) for key in SCORES)
+            cells = (percent(scores[key], scores["intervals"].get(key)) for key in SCORES)
             table.add_row(tier, str(scores["tasks"]), *cells)
         out.print(table)
         say(f"There were {_doubts(own)}.")
         say(f"{own['out_of_budget']} episode(s) used up the budget. Read them with: curator show {own['run']}")
         if gain := own.get("gain"):
-            say(f"The larger budget changes TGC by {_percent(gain['tgc'], gain['interval'])} points.")
+            say(f"The larger budget changes TGC by {percent(gain['tgc'], gain['interval'])} points.")
         for command in own.get("export", ()):
             say(command)
     if seen := figures["trained_on"]:
@@ -55,9 +55,3 @@ def print_scores(figures: Figures) -> None:
 def _doubts(figures: Figures) -> str:
     repeats = f", and {figures['repeats']} that repeat another" if figures["repeats"] else ""
     return f"{figures['quarantined']} quarantined episode(s){repeats}"
-
-
-def _percent(value: float | None, interval: tuple[float, float] | None) -> str:
-    if value is None:
-        return "none"
-    return f"{100 * value:.1f}" + (f" [{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]" if interval else "")

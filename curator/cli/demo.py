@@ -24,7 +24,14 @@ from curator.session.actor_setup import ActorSetup
 from curator.session.session import RunSession
 from curator.worlds import STARTER
 from replay.branching.utility import exceeds
+from replay.files import bundled
 from replay.store.run import Run, write_run
+
+_REAL_CONFIG = "configs/workbench/play.toml"
+_REAL = {
+    "engine": {"world": "examples/workbench/demo.py:Demo"},
+    "curator": {"name": "examples/workbench/teacher.py:Teacher"},
+}
 
 
 @play_flags(but=["world", "outside", "appworld_root", "allow_test_hints"])
@@ -32,19 +39,23 @@ def demo(
     flags: PlayFlags,
     context: Context,
     folder: Annotated[Path | None, Option("--out", metavar="RUN", help="Default: a new folder under runs/.")] = None,
+    real: Annotated[
+        bool, Option("--real", help="With Granite 350M on three office tasks. It downloads 700 MB.")
+    ] = False,
     seed: Seed = None,
     as_json: Json = False,
 ) -> None:
-    """Run the whole loop on the starter kit: play the Dev tasks, repair the failures, and replay the repairs."""
+    """Run the whole loop, by default on the starter kit: play tasks, repair the failures, and replay the repairs."""
     is_named = folder is not None
     folder = folder or new_folder(Path("runs/demo"))
-    chosen = flags.choices(None, seed=seed) + Choices.of({"engine": {"root": STARTER}})
+    chosen = flags.choices(bundled(_REAL_CONFIG) if real else None, seed=seed)
+    chosen += Choices.of(_REAL if real else {"engine": {"root": STARTER}})
     ActorSetup(plan := plan_collection(folder, chosen))  # Bad input leaves no folder behind.
 
     async def play(run: Run) -> tuple[Collected, Repaired]:
         with progress_bars() as progress:
             async with aclosing(RunSession(run, progress)) as session:
-                played = await collect_tasks(plan, session, folder, "dev", 1)
+                played = await collect_tasks(plan, session, folder, "all" if real else "dev", 1)
                 return played, await repair_failures(RunPlan(run, chosen), session, RepairOrder())
 
     with write_run(folder) as run:

@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
+from rich.markdown import Markdown
 from typer import Argument, Exit, Option, Typer
 
 from curator.campaign import manifest
+from curator.campaign.arm_results import ArmResults
 from curator.campaign.campaign import open_campaign
 from curator.campaign.release import check_release, release
 from curator.cli.launch import as_rank_zero
@@ -54,6 +56,7 @@ def campaign(
         result: dict[str, object] = {"ran": it.stages.ran}
         if not stage:
             result |= {"release": str(root), "dev": str(it.dev), **release(it, root).model_dump()}
+            result |= {"actor_arms": arms.model_dump()} if (arms := it.arms and ArmResults.of(it.arms)) else {}
     result["reused"] = it.stages.reused
     note(f"Reused {len(it.stages.reused)} of {len(it.stages.receipts)} stages.")
     if as_json:
@@ -63,6 +66,8 @@ def campaign(
     else:
         with read_run(it.dev) as run:
             print_summary(summarise(rows_of(run)), list(run.header.notes.values()), "table")
+        if arms:
+            console.print(Markdown(arms.to_markdown()))
         say(f"Chosen on validation: {it.chosen}. The release: {root}\nFor report.html: curator report {it.dev}")
     if lost := {name: receipt.quarantined for name, receipt in it.stages.receipts.items() if receipt.quarantined}:
         counts = ", ".join(f"{count} in {name}" for name, count in lost.items())

@@ -47,7 +47,7 @@ commands.add_typer(_starter, name="starter", help="The starter kit.")
 def label(
     flags: PlayFlags,
     path: ConfigFile,
-    teacher: Annotated[str | None, Option(metavar="NAME", help="A chat model, an adapter, or 'scripted'.")] = None,
+    teacher: Annotated[str | None, Option(metavar="NAME", help="A model, FILE.py:CLASS or 'scripted'.")] = None,
     teacher_url: Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible server that has it.")] = None,
     student: Annotated[str | None, Option(metavar="NAME", help="Also replay this curator's own repairs.")] = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Stop once the folder has N failures.")] = None,

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from curator.commands.check import check_before_paying
-from curator.commands.label import is_scripted
+from curator.commands.scripts import is_script, script_of
 from curator.commands.stored_runs import with_outside
 from curator.curators.from_settings import CuratorModel
-from curator.curators.plugins import OwnCurator
+from curator.curators.plugins import OwnCurator, SingleHint
 from curator.curators.protocol import CuratorSettings
 from curator.evaluation.evaluation import SYSTEM_KEYS, EvalConfig, EvaluatedSystem, Evaluation, SystemSettings
 from curator.evaluation.pool import Pool, read_pool
@@ -15,7 +15,6 @@ from curator.plan.resolver import curator_in
 from curator.repair.rows import failed_ids
 from curator.session.actor_setup import ActorSetup, recorded_setup
 from curator.session.session import Session
-from curator.starter.teacher import ScriptedTeacher
 from replay.errors import BadInput
 from replay.files import portable_path
 from replay.store.run import ActorEntry, read_run
@@ -70,11 +69,14 @@ def _chosen_actors(frozen: Pool, config: EvalConfig) -> list[str]:
 
 
 def _evaluated(name: str, settings: SystemSettings, setup: ActorSetup) -> EvaluatedSystem:
-    if not settings.name:
-        raise BadInput(f"the system {name!r} needs a `name`: an adapter, a chat model, or a model of its `url`")
+    if bool(settings.name) == bool(settings.hint):
+        kinds = "an adapter, a chat model, or a model of its `url`"
+        raise BadInput(f"the system {name!r} needs a `name`: {kinds}. Or give it a `hint`, and no name.")
     model: CuratorModel | OwnCurator
-    if is_scripted(settings, setup):
-        model = OwnCurator(ScriptedTeacher(setup.settings.seed))
+    if settings.hint:
+        model = OwnCurator(SingleHint(settings.hint))
+    elif is_script(settings):
+        model = script_of(settings, setup)
     else:
         model = curator_in(setup.settings.engine, curator_of_system(settings))
     setup.warn_if_out_of_depth(model)

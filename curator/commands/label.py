@@ -6,15 +6,16 @@ from functools import partial
 from pathlib import Path
 
 from curator.commands.check import check_before_paying
+from curator.commands.scripts import is_script, script_of
 from curator.curators.from_settings import CuratorModel
+from curator.curators.plugins import OWN, FileCurator, OwnCurator
 from curator.curators.protocol import APPWORLD_PROMPTS, CuratorSettings
 from curator.plan.resolver import Plan, curator_in
 from curator.session.actor_setup import ActorSetup
 from curator.session.session import Session
-from curator.starter.teacher import ScriptedTeacher, names_scripted
+from curator.starter.teacher import ScriptedTeacher
 from curator.training.label_files import Manifest
 from curator.training.labelling import TEACHER_TEMPERATURE, LabelConfig, Teacher, label
-from replay.errors import BadInput
 from replay.worlds.splits import training_tasks, untrainable_tasks
 
 
@@ -25,7 +26,7 @@ async def label_failures(plan: Plan[LabelConfig], session: Session) -> tuple[Man
     scenarios = {task_id: setup.tasks.scenario(task_id) for task_id in task_ids}
     # For a trainer on a machine that lacks the world.
     held_out = untrainable_tasks(setup.tasks) if config.include_held_out else ()
-    model = None if is_scripted(config.teacher, setup) else _sampled(config.teacher, setup)
+    model = (script_of if is_script(config.teacher) else _sampled)(config.teacher, setup)
     learner = config.student and _sampled(config.student, setup)
     with session.write_run(Path(config.out)) as run:
         setup.bind(run)
@@ -36,16 +37,6 @@ async def label_failures(plan: Plan[LabelConfig], session: Session) -> tuple[Man
         ):
             check = partial(check_before_paying, run, config, progress=session.progress)
             return await label(replayer, teacher, config, scenarios, session.progress, student, held_out, check)
-
-
-def is_scripted(settings: CuratorSettings, setup: ActorSetup) -> bool:
-    """Refuses the scripted teacher for tasks that it does not know."""
-    scripted = names_scripted(settings.name, settings.url)
-    if scripted and not setup.is_starter:
-        raise BadInput(
-            "the scripted teacher knows only the starter tasks. Give --teacher, with --teacher-url for a server."
-        )
-    return scripted
 
 
 def as_teacher(settings: CuratorSettings) -> CuratorSettings:
@@ -60,11 +51,11 @@ def _sampled(settings: CuratorSettings, setup: ActorSetup) -> CuratorModel:
 
 
 @asynccontextmanager
-async def _teacher(model: CuratorModel | None, seed: int) -> AsyncIterator[Teacher]:
-    if model is None:
-        name = ScriptedTeacher.name
-        settings = CuratorSettings.model_validate({"name": name, **APPWORLD_PROMPTS})
-        yield Teacher(name, ScriptedTeacher(seed), {"teacher": name, "seed": seed}, settings)
-        return
+async def _teacher(model: CuratorModel | OwnCurator, seed: int) -> AsyncIterator[Teacher]:
     async with model.open() as curator:
-        yield Teacher(model.settings.name, curator, model.facts(), model.settings)
+        if isinstance(model, OwnCurator) and not isinstance(model, FileCurator):
+            name = ScriptedTeacher.name
+            settings = CuratorSettings.model_validate({"name": name, **APPWORLD_PROMPTS})
+            yield Teacher(name, curator, {"teacher": name, "seed": seed}, settings)
+        else:
+            yield Teacher(model.settings.name.removeprefix(OWN), curator, model.facts(), model.settings)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from curator.commands.scripts import is_script
 from curator.plan.resolver import Plan
 from curator.repair.cost_estimate import Estimate, Labelling, estimate_collection, estimate_labelling
-from curator.starter.teacher import names_scripted
 from curator.training.labelling import LabelConfig
 from curator.worlds import find_tasks
 from replay.branching.replayer import planned_ids
@@ -44,6 +44,6 @@ def _work(config: LabelConfig) -> Labelling:
     repairs, sides = sum(asked.values()), 2 if config.baseline == "step" else 1
     # On the starter kit, three repairs name two steps, a third of the failures are confirmed, and stopping saves half.
     branches = _SEEDS * (repairs + (sides - 1) * max(1, repairs * 2 / 3) + sides / 3) / (2 if config.early_stop else 1)
-    if names_scripted(config.teacher.name, config.teacher.url):
+    if is_script(config.teacher):
         del asked["teacher"]
     return Labelling(asked, branches)

@@ -38,13 +38,17 @@ def sieve_of(plan: RunPlan, admission: Admission) -> tuple[Sieve, TaskSet]:
     return Sieve(run, () if admission.held_out else untrainable(run, tasks), admission), tasks
 
 
+class NothingToLearn(BadInput):
+    pass
+
+
 def nothing_to_learn(runs: Sequence[Run], what: str, left_out: Counter[str]) -> BadInput:
     advice = describe_left_out(left_out) or f" See what replay found with: curator report {runs[0].folder}"
     if not any(len(run.rows) for run in runs):
         advice = describe_left_out(left_out) or f" Repair it first: curator repair {runs[0].folder}"
     if HELD_OUT in left_out:
         advice += f" {TRAINED_ON}"
-    return BadInput(f"{', '.join(str(run.folder) for run in runs)} holds no {what}.{advice}")
+    return NothingToLearn(f"{', '.join(str(run.folder) for run in runs)} holds no {what}.{advice}")
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,21 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from curator.curators.prompt_text import parse_proposal, render_output
 from curator.curators.protocol import SEES_REASON, Curator, CuratorSettings
 from replay.endpoints.token_budget import CHARS_PER_TOKEN
 from replay.errors import BadInput
+from replay.files import locate
 from replay.protocols import Actor, Facts, Reply, Request
 from replay.records import Proposal, Repair, Trajectory
 from replay.settings.prompts import Prompt
 from replay.settings.schema import ActorSettings
+from replay.worlds.tools.source import source_hash
+from replay.worlds.tools.world_class import load_class, users_code
 
 OWN = "python:"
 """What the names of such models begin with."""
@@ -101,3 +106,41 @@ class OwnCurator:
             assert checked
             return checked
         return given.model_copy(update={"repair": checked.repair, "reason": checked.reason}) if checked else given
+
+
+class FileCurator(OwnCurator):
+    """A class with a method `propose`, named as FILE.py:CLASS. It is known by its source."""
+
+    def __init__(self, name: str) -> None:
+        place, _, member = name.rpartition(":")
+        found = load_class(name := f"{locate(place).absolute()}:{member}", "")
+        with users_code(f"{member}()"):
+            curator = found()
+        super().__init__(curator)
+        self.nameless, self._source = False, source_hash(name, found)
+
+    def facts(self) -> Facts:
+        return super().facts() | {"curator.source": self._source}
+
+
+def names_file(name: str, url: str) -> bool:
+    return name.rpartition(":")[0].endswith(".py") and not url
+
+
+class SingleHint:
+    """The same hint for every failure, from its first step."""
+
+    def __init__(self, hint: str) -> None:
+        self.name, self._hint = f"the hint {hint!r}", hint
+
+    async def propose(self, trajectory: Trajectory, draw: int = 0) -> Repair:
+        return Repair(step_id=0, repair_hint=self._hint)
+
+
+def _valid(hint: str) -> str:
+    if reason := hint and parse_proposal(render_output(0, hint), 1).reason:
+        raise ValueError(reason.replace("repair_hint", "it"))
+    return hint
+
+
+Hint = Annotated[str, AfterValidator(_valid)]

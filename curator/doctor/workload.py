@@ -8,6 +8,7 @@ from pathlib import Path
 from curator.campaign.recipe import ARMS, DPO, OWN, RECOMMENDED, SFT, TRAINED, CampaignConfig, Parts
 from curator.commands.evaluation import curator_of_system
 from curator.commands.label import as_teacher
+from curator.commands.scripts import is_script
 from curator.commands.train_curator import labels_for
 from curator.curators.protocol import CuratorSettings
 from curator.doctor.findings import TROUBLE, Finding
@@ -109,7 +110,7 @@ class Workload:
         """Returns the most failures that there can be."""
         episodes = _count(chosen, config.tasks) * config.episodes
         self._play(chosen, episodes * (1 + _BRANCHES * (config.candidates + 1)), config.tasks)
-        if config.teacher.name != "scripted" or config.teacher.url:
+        if not is_script(config.teacher):
             self.curators.append(Asking(as_teacher(config.teacher), episodes * config.candidates, "teacher"))
         return episodes
 
@@ -128,7 +129,7 @@ class Workload:
                     header.tasks[0],
                 )
         for settings in config.systems.values():
-            if settings.name != "scripted" or settings.url:
+            if not (is_script(settings) or settings.hint):
                 self.curators.append(Asking(curator_of_system(settings), failures))
 
     def _grpo(self, chosen: Choices, config: GrpoConfig) -> None:
@@ -175,6 +176,9 @@ class Workload:
             examined += episodes
             self._play(stage(name, shared, actor), episodes * (1 + len(config.systems) * _BRANCHES), config.tasks.dev)
 
+        if config.actor_arms:
+            self._actor_arms(canopy, config, failures)
+
         inputs, base = {"out": "", "labels": []}, {"name": _STARTER_BASE} if config.build is not None else {}
         for name in config.adapters:
             if name in ARMS:
@@ -201,6 +205,16 @@ class Workload:
             self.curators.append(
                 Asking(validate(CuratorSettings, curator(TRAINED[name])), examined * len(config.systems) // len(asked))
             )
+
+    def _actor_arms(self, canopy: Choices, config: CampaignConfig, failures: int) -> None:
+        """CANOPY's updates stand in for those of distillation."""
+        assert config.actor_arms
+        labelling = failures * (1 + _BRANCHES)
+        examined = sum(_count(canopy, tasks) for tasks in (config.tasks.validation, config.tasks.dev))
+        examined += sum(_count(canopy, tasks) for tasks in config.actor_arms.also)
+        # CANOPY alone, the unaided episodes, and CANOPY on half of the budget.
+        self.actors[0] = replace(self.actors[0], episodes=self.actors[0].episodes + labelling * 5 // 2 + 4 * examined)
+        self.trainings.append(Training("canopy", ActorConfig, canopy, labelling * 3 // 2 + 2 * failures))
 
     @contextmanager
     def _input(self, subject: str) -> Iterator[None]:

@@ -113,3 +113,9 @@ def plan_training(pilot: list[Trajectory], tiers: Mapping[str, int], config: Can
         "configured_cost": cost(train.group_size),
         "pass_rates": rates,
     }
+
+
+def percent(value: float | None, interval: tuple[float, float] | None = None) -> str:
+    if value is None:
+        return "none"
+    return f"{100 * value:.1f}" + (f" [{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]" if interval else "")

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from actor_rl.gpu_layout import Node
 from curator.curators.from_settings import CuratorModel
-from curator.curators.plugins import OwnCurator
+from curator.curators.plugins import Hint, OwnCurator
 from curator.curators.protocol import CuratorSettings
 from curator.evaluation.controls import GENERIC_HINT, KINDS, RULE, SWAPPED, Controls, control_name
 from curator.evaluation.gates import check_held_out, thin_coverage
@@ -41,9 +41,10 @@ class SystemSettings(CuratorSettings):
     recipe: str = Field(
         default="", description="A name that systems share if only their training seed differs. Their mean gets it."
     )
+    hint: Hint = Field(default="", description="In place of a model, one hint for every failure, at its first step.")
 
 
-SYSTEM_KEYS = ("parent", "trained_on", "recipe")
+SYSTEM_KEYS = ("parent", "trained_on", "recipe", "hint")
 """Those of a system's settings that are not its curator's."""
 
 

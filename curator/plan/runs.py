@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from curator.curators.from_settings import CuratorModel, find_curator
-from curator.curators.plugins import OWN, OwnCurator
+from curator.curators.plugins import OWN, FileCurator, OwnCurator, names_file
 from curator.curators.protocol import CuratorSettings
 from curator.plan.choices import Choices
 from curator.plan.resolver import Plan, RunSettings, named_curator, plan_engine, resolve
@@ -155,6 +155,9 @@ class RunPlan:
             return given
         if given:
             return find_curator(given.given, self.curator_prompts)
+        # Only this command can name a file to run. The run may be someone else's.
+        if names_file((named := self._layers.section("curator").read(CuratorSettings)).name, named.url):
+            return FileCurator(named.name)
         settings = self.curator_layers.read(CuratorSettings)
         if settings.url and not self.shared.curator.url:
             log.info("The curator is %s at %s, which the run remembers.", settings.name, settings.url)

@@ -135,7 +135,7 @@ async def run_canopy(
         trainer = CanopyTrainer(config, tiers, runner, feed, guide)
         step = publisher.before(trainer.step) if publisher else trainer.step
         save = partial(lineage.write, learners.trainables["actor"], tokenizer)
-        return await run_steps(out, train, learners.by_name, step, save, progress, policy.sampler.busy)
+        return await run_steps(out, train, learners.by_name, step, save, progress, policy.sampler.busy, train.tokens)
 
 
 def _fairly(curator: Curator, engine: Engine, meter: Meter) -> Callable[[Trajectory], Awaitable[Repair | None]]:

@@ -40,7 +40,7 @@ class LabelConfig(PlaySettings):
     include_held_out: bool = Field(default=False, description=HELD_OUT)
     episodes: int = Field(default=1, gt=0, description="How many times each task is played.")
     teacher: NamedCurator = Field(
-        description="The model that proposes repairs: a name, or a table of curator settings."
+        description="What proposes repairs: a model's name, a table of curator settings, or FILE.py:CLASS."
     )
     candidates: int = Field(default=4, gt=0, le=64, description="How many repairs the teacher proposes per failure.")
     examples_per_failure: int = Field(default=1, gt=0, description="How many of a failure's repairs become examples.")

@@ -1,4 +1,4 @@
-"""The README beside a curator adapter."""
+"""The README beside a trained curator or actor."""
 
 from pathlib import Path
 
@@ -32,3 +32,12 @@ def write_card(folder: Path, provenance: Provenance, result: str = "") -> None:
         "`curator.render_curator_input` fills in. `mix_provenance.json` has the arguments and the hashes.\n"
     )
     (folder / "README.md").write_text(text + (f"\n{result}\n" if result else ""), encoding="utf-8")
+
+
+def write_actor_card(folder: Path, provenance: Provenance, result: str) -> None:
+    library = "peft" if (folder / "adapter_config.json").exists() else "transformers"
+    text = (
+        f"---\nlibrary_name: {library}\n---\n\n# Actor\n\nIt was trained from `{provenance.base}` on "
+        f"{len(provenance.training_scenarios)} scenarios. `mix_provenance.json` has the arguments and the hashes.\n"
+    )
+    (folder / "README.md").write_text(f"{text}\n{result}\n", encoding="utf-8")

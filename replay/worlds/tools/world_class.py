@@ -67,7 +67,7 @@ def load_class(name: str, folder: str) -> type:
         return _live[name]
     place, _, member = name.rpartition(":")
     if place.endswith(".py") and not expand(place).is_file():
-        raise BadInput(f"the world's file {place} does not exist")
+        raise BadInput(f"the file {place} does not exist")
     home = str(expand(place).parent) if place.endswith(".py") else folder
     sys.path += [home] * (home not in sys.path)
     with users_code(f"importing {place}"):

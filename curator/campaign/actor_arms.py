@@ -1,0 +1,166 @@
+"""Four ways to train one actor at equal tokens, and how each then does on tasks that it was not trained on.
+
+Labelling sets the budget: each arm may have the actor write as many tokens as it wrote there.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from actor_rl.trainer.metrics_log import METRICS
+from curator.campaign.recipe import ActorArmsConfig
+from curator.commands.actor import train_actor
+from curator.commands.collect import play_tasks
+from curator.commands.compare import compare_runs
+from curator.commands.proven import NothingToLearn, distil_actor
+from curator.evaluation.actors import Figures
+from curator.plan.configs import plan_canopy
+from curator.repair.proven import Admission
+from curator.training.datasets import Origin
+from replay.files import file_digest
+from replay.records import Episode, Record
+from replay.settings.loader import Table, merge
+from replay.store.jsonl import read_records
+from replay.store.run import read_run
+
+if TYPE_CHECKING:
+    from curator.campaign.campaign import Campaign
+
+UNTRAINED = "Untrained"
+
+
+@dataclass(frozen=True)
+class Arm:
+    weights: Path | None
+    """None if there was nothing to learn from, so that the actor is as it was."""
+    tokens: int
+
+
+class _Step(Record):
+    tokens_total: int
+
+
+class ActorArms:
+    def __init__(self, campaign: "Campaign", config: ActorArmsConfig) -> None:
+        self._campaign, self._config = campaign, config
+        (self._actor,) = campaign.config.actors
+
+    @cached_property
+    def trained(self) -> dict[str, Arm]:
+        labels, half = Path(self._campaign.labels[0]), Path(self._campaign.half_of_labels[0])
+        budget = _written_in(labels)
+        begun = self._distil("half of the repairs", half, "repairs")
+        return {
+            "CANOPY": self._reinforce("canopy alone", Arm(None, 0), budget),
+            "Own passes": self._distil("own passes", self._retries(budget), "passes"),
+            "Repairs": self._distil("repairs", labels, "repairs"),
+            "Repairs, then CANOPY": self._reinforce("canopy after repairs", begun, budget),
+        }
+
+    @cached_property
+    def chosen(self) -> str:
+        """The arm that passes most on validation, the first on a tie."""
+        found = self.figures("validation")
+        return max(self.trained, key=lambda name: found[name]["passed"] or 0)
+
+    @property
+    def splits(self) -> list[str]:
+        return ["validation", *self._config.also, "dev"]
+
+    @cached_property
+    def examined(self) -> dict[str, dict[str, Figures]]:
+        """By split and arm. Nothing that is held out is played before the choice is made."""
+        _ = self.chosen
+        return {split: self.figures(split) for split in self.splits}
+
+    def runs(self, split: str) -> dict[str, Path]:
+        """Each arm plays under the untrained actor's name, and so meets the same seeds."""
+        untrained = self._campaign.episodes(split, self._actor)
+        runs = {UNTRAINED: untrained}
+        for name, arm in self.trained.items():
+            runs[name] = self._campaign.episodes(split, self._actor, name, arm.weights) if arm.weights else untrained
+        return runs
+
+    def figures(self, split: str) -> dict[str, Figures]:
+        """The intervals are over scenarios, and `gain` is paired with the untrained actor."""
+        found, runs = {}, self.runs(split)
+        for name, run in runs.items():
+            compared = compare_runs(runs[UNTRAINED], run)
+            own = compared["b"]
+            found[name] = {
+                "passed": own["tgc"],
+                "interval": own.get("intervals", {}).get("tgc"),
+                "gain": None if name == UNTRAINED else compared["difference"],
+                **{key: own[key] for key in ("episodes", "quarantined", "malformed_share")},
+            }
+        return found
+
+    def _retries(self, budget: int) -> Path:
+        """A run of unaided episodes, in rounds. The last round has as many tasks as the rest of the budget pays for."""
+        campaign, task_ids = self._campaign, self._campaign.tasks["train"]
+
+        def work(table: Table) -> int:
+            setup, out = campaign.setup(table), Path(table["out"])
+            rounds = written = 0
+            while written < budget:
+                share = min((budget - written) / (written / rounds), 1) if rounds else 1
+                rounds += 1
+                played = campaign.play(play_tasks, setup, out, spread(task_ids, share), rounds)
+                if played.faults or share < 1:
+                    return len(played.faults)
+                with read_run(out) as run:
+                    written = _written(map(run.find, played.ids))
+                if not written:
+                    break
+            return 0
+
+        own = {"actor": campaign.actor(self._actor), "name": self._actor, "tasks": task_ids, "tokens": budget}
+        return campaign.stages.run("episodes", "unaided episodes", campaign.shared | campaign.seed | own, work)
+
+    def _distil(self, title: str, run: Path, origin: Origin) -> Arm:
+        campaign = self._campaign
+        admission = Admission(held_out=campaign.config.tasks.include_held_out)
+
+        def work(table: Table) -> int:
+            settings = {key: value for key, value in table.items() if key not in ("run", "origin")}
+            try:
+                campaign.play(distil_actor, campaign.choices(settings | campaign.shared), [run], admission, origin)
+            except NothingToLearn:
+                Path(table["out"]).mkdir(parents=True, exist_ok=True)
+            return 0
+
+        learned_from = {"run": [file_digest(file) for file in sorted(run.glob("*.jsonl"))], "origin": origin}
+        table = merge(self._config.distil, campaign.seed, learned_from)
+        final = campaign.stages.run("distil", f"distilled from {title}", table, work) / "final"
+        return Arm(final if final.is_dir() else None, _written_in(run))
+
+    def _reinforce(self, title: str, start: Arm, budget: int) -> Arm:
+        """It stops after the step in which the budget is reached."""
+        campaign, tokens = self._campaign, max(budget - start.tokens, 1)
+        table = campaign.canopy_table({"tokens": tokens, "steps": tokens})
+        table["actor"] = campaign.actor(self._actor, start.weights)
+        if start.weights:
+            table.pop("lora", None)
+        work = partial(campaign.reinforce, train_actor, plan_canopy)
+        folder = campaign.stages.run("canopy", title, table, work, retries=False)
+        *_, last = read_records(folder / METRICS, _Step)
+        return Arm(folder / "final", start.tokens + last.tokens_total)
+
+
+def spread(task_ids: list[str], share: float) -> list[str]:
+    """That share of them, taken evenly from all, so that each scenario has its part."""
+    count = math.ceil(share * len(task_ids))
+    return [task_ids[number * len(task_ids) // count] for number in range(count)]
+
+
+def _written(episodes: Iterable[Episode]) -> int:
+    return sum(step.tokens for episode in episodes for step in episode.steps)
+
+
+def _written_in(folder: Path) -> int:
+    """By the actor and the teacher. It is counted from the records, so an interruption does not change it."""
+    with read_run(folder) as run:
+        return _written(run.trajectories) + _written(run.branches) + sum(p.proposal.tokens for p in run.proposals)

@@ -1,0 +1,77 @@
+"""The WorkBench study's own config, at a tiny size."""
+
+import json
+import signal
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
+from curator.curators.from_settings import find_curator
+from curator.curators.protocol import GENERAL_PROMPTS
+from replay.files import bundled
+from tests.examples.tiny_granite import write_tiny_granite
+
+ARMS = ["CANOPY", "Own passes", "Repairs", "Repairs, then CANOPY"]
+
+
+@pytest.fixture
+def campaign(curator, office_tasks, tmp_path):
+    model = write_tiny_granite(tmp_path / "granite")
+    tiny = {
+        "canopy.actor.name": model,
+        "sft.curator.name": model,
+        "actors.Granite.label_episodes": 2,
+        "canopy.train.group_size": 4,
+        "actor_arms.distil.distil.learning_rate": 0.01,
+        "actor_arms.distil.distil.epochs": 4,
+        "sft.epochs": 1,
+        "eval.seeds": [1],
+        **{f"grpo.{arm}.train.steps": 1 for arm in ("Joint-DPO", "R2-DPO")},
+        **{f"grpo.{arm}.train.failures_per_step": 1 for arm in ("Joint-DPO", "R2-DPO")},
+    }
+    flags = ["--out", tmp_path / "out", *(f"--set={key}={value}" for key, value in tiny.items()), "--json"]
+    return lambda status=0: curator("campaign", bundled("configs/workbench/campaign.toml"), *flags, status=status)
+
+
+def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(campaign, curator, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        patch.setattr("actor_rl.trainer.metrics_log.MetricsLog.draw", lambda *_: signal.raise_signal(signal.SIGINT))
+        campaign(status=130)
+    result = json.loads(campaign().stdout)
+    assert "labels of Granite" in result["reused"] and result["ran"][0] == "distilled from half of the repairs"
+
+    trained = [name for name in ("joint_dpo", "Joint-DPO", "decoder_dpo", "R2-DPO") if name in result["ran"]]
+    assert trained in (["joint_dpo", "Joint-DPO"], ["decoder_dpo", "R2-DPO"]), "only the better form goes on"
+    release = Path(result["release"])
+    dev = curator.json("report", release / "results/workbench/dev/rows.jsonl")["systems"]
+    assert {"Joint zero-shot", "Best single hint", f"{result['chosen']} / plain restart"} <= dev.keys()
+    assert dev[result["chosen"]]["macro"]["mean_u"] > 0 > dev["Best single hint"]["macro"]["mean_u"]
+
+    arms = result["actor_arms"]
+    budget = arms["tokens"]["Repairs"]
+    assert list(arms["tokens"]) == ARMS and not arms["nothing_to_learn"]
+    assert all(budget * 0.9 <= tokens <= budget * 1.3 for tokens in arms["tokens"].values())
+    (steps,) = tmp_path.glob("out/stages/canopy-alone-*/metrics.jsonl")
+    *_, before, last = (json.loads(line)["tokens_total"] for line in steps.read_text().splitlines())
+    assert before < budget <= last == arms["tokens"]["CANOPY"]
+    rows = [json.loads(line) for line in (release / "results/workbench/actors/rows.jsonl").read_text().splitlines()]
+    for split in ("validation", "familiar", "dev"):
+        for arm in ("Untrained", *ARMS):
+            passes = [row["passed"] for row in rows if (row["split"], row["arm"]) == (split, arm)]
+            assert arms["splits"][split][arm]["passed"] == pytest.approx(fmean(passes))
+    assert arms["splits"]["dev"]["Repairs"]["gain"]["tgc"] > 0
+
+    curator("adapters", "verify", release)
+    assert (
+        find_curator({"name": str(release / "adapters/workbench/curator")}, GENERAL_PROMPTS).system == result["chosen"]
+    )
+    actor = release / "adapters/workbench/actor"
+    model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tmp_path / "granite"), actor)
+    assert any(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
+    assert arms["chosen"] in (actor / "README.md").read_text()
+    play = ["--config", bundled("configs/workbench/play.toml"), "--tasks", "dev", "--out", tmp_path / "again"]
+    assert curator.json("collect", *play, "--actor", actor)["passed"] > 0
+    assert json.loads(campaign().stdout)["ran"] == []
