@@ -65,7 +65,8 @@ class Wording:
         echo = {field: value for field, value in echo.items() if field not in self.dropped}
         thinking, answer = split_thinking(message.content)
         said_twice = reasoning and reasoning in thinking and any(echo.get(field) for field in REASONING_FIELDS)
-        content = answer.lstrip("\n") if said_twice else message.content
+        # Some servers refuse a reply with neither text nor calls.
+        content = answer.lstrip("\n") if said_twice and (answer.strip() or message.tool_calls) else message.content
         turn = as_openai(message.model_copy(update={"echo": echo, "content": content}))
         calls = turn.get("tool_calls", ())
         if self.signed and calls and not _is_signed(message):
