@@ -18,7 +18,7 @@ _BOOKKEEPING = re.compile(
     r"|time|timestamp|at|timing|duration|usage|tokens|cost|metrics|meta|metadata|logprobs|provider|effort|tier)$"
     r"|^(from|speaker|author|source|event|agent|requestor|phase|channel|object|branch|caller|namespace|cache_.*|provider_.*"
     r"|extra|raw|raw_data|artifact|actions|view|internal|annotations|citations|display_content|result_display"
-    r"|description|encrypted_content|redacted_content|model_input_messages|action_output|stop_sequence)$"
+    r"|description|encrypted_content|redacted_content|model_input_messages|action_output|stop_sequence|canonical_system|scope)$"
 )
 _FRAMING = re.compile(r"</?(?:tool_response|think)>|\ACalling tools:\n|\AObservation:\n|\Anull\Z")
 _ESCAPE = re.compile(rb"\\+(?:[nrtbf]|u00[01]\w)")

@@ -34,10 +34,10 @@ class Asked:
     """What found no place in the messages, such as an image."""
 
 
-def read_request(body: Any) -> Asked:
+def read_request(body: Any, *, joined: bool = False) -> Asked:
     dialogue = Dialogue("request")
     dialogue.offer(tools_in(body))
-    add_messages(dialogue, messages_of(body))
+    add_messages(dialogue, messages_of(body), joins=joined)
     dialogue.end_examples()
     read = dialogue.transcript
     return Asked(read.prompt, read.tools, unplaced(read.logged, read.prompt, read.doubts))

@@ -27,6 +27,8 @@ class Conversation:
                 self.transcript.doubt(DISCARDED)
         elif extends:
             turns[-1].added = request[known:]
+            if sum(bool(message.tool_calls) for message in request[known:]) > 1:
+                self.transcript.doubt("a request holds calls that are in no recorded reply, and are no steps")
         elif (last := self._own_reply_in(request)) is not None:
             turns[-1].added, turn.saw = request[last:], request
         else:
@@ -50,8 +52,9 @@ class Conversation:
     def goes_on_in(self, request: list[Message]) -> bool:
         """Whether the request is the last one, then the very reply to it, and then more."""
         known = len(self.request)
-        replies = [(m.content, [call.function.name for call in m.tool_calls]) for m in request[known : known + 1]]
-        return request[:known] == self.request and replies == [self.transcript.turns[-1].said()]
+        added = request[known : known + 1] if request[:known] == self.request else []
+        replies = [(strip_thinking(m.content), [call.function.name for call in m.tool_calls]) for m in added]
+        return replies == [self.transcript.turns[-1].said()]
 
     def _own_reply_in(self, request: list[Message]) -> int | None:
         """Where the last turn stands in a history that the harness has rewritten, or handed to another agent."""

@@ -6,6 +6,7 @@ from os.path import commonprefix
 
 from replay.actions.code import extract_code
 from replay.actions.formats import with_outcome
+from replay.actions.tool_calls import tool_step
 from replay.branching.replayer import wrong_world
 from replay.branching.scheduling import for_each
 from replay.errors import Fault
@@ -92,7 +93,7 @@ async def check_one(
         trajectory = fit_to(task, trajectory)
         if reason := wrong_world(trajectory, task):
             raise Fault(reason)
-        for steps in _readings(trajectory, other_rules and not trajectory.calls_tools):
+        for steps in _readings(trajectory, task, other_rules and not trajectory.calls_tools):
             rerun = await _rerun(engine, task, steps)
             tried.append(
                 (_compare(blank, trajectory, rerun, exact=task.exact, shell=isinstance(engine, ShellEngine)), rerun)
@@ -110,7 +111,11 @@ def not_replayable(trajectory: Trajectory, identity: str) -> Check:
     return Check(trajectory_id=trajectory.id, engine=identity, status="not replayable", reason=trajectory.origin.reason)
 
 
-def _readings(trajectory: Trajectory, other_rules: bool) -> Iterator[list[Step]]:
+def _readings(trajectory: Trajectory, task: Task, other_rules: bool) -> Iterator[list[Step]]:
+    last = [call for step in trajectory.steps[-1:] if trajectory.origin for call in step.calls or ()]
+    # smolagents gives its answer to a tool of its own, which a world need not have.
+    if [call.name for call in last] == ["final_answer"] and "'final_answer'" not in str(task.tools):
+        yield [*trajectory.steps[:-1], tool_step(last[0].result or "", [])]
     recorded = tuple(step.code for step in trajectory.steps)
     others = (tuple(extract_code(step.reply, rule) for step in trajectory.steps) for rule in RULES if other_rules)
     for codes in dict.fromkeys([recorded, *(codes for codes in others if not any("```" in code for code in codes))]):
@@ -178,10 +183,8 @@ def _same(recorded: str, now: str) -> bool:
 def _excerpts(step: Step, outcome: Outcome) -> dict[str, str]:
     recorded, now = step.output, with_outcome(step, outcome).output
     start = max(len(commonprefix([recorded, now])) - _EXCERPT // 2, 0)
-    return {
-        "recorded": recorded[start : start + 3 * _EXCERPT].rstrip(),
-        "now": now[start : start + 3 * _EXCERPT].rstrip(),
-    }
+    excerpt = slice(start, start + 3 * _EXCERPT)
+    return {"recorded": recorded[excerpt].rstrip(), "now": now[excerpt].rstrip()}
 
 
 def _fill(check: Check, trajectory: Trajectory, rerun: _Rerun, task: Task) -> tuple[Check, Trajectory]:
@@ -205,15 +208,9 @@ def _fill(check: Check, trajectory: Trajectory, rerun: _Rerun, task: Task) -> tu
         check = check.model_copy(update={"verdict": None, "reason": f"it gets no verdict: {origin.interruption}"})
     filled = [f"output {index}" for index in origin.missing_outputs]
     filled += ["verdict"] if check.verdict and not origin.verdict else []
-    fields = {
-        "instruction": task.instruction,
-        "steps": steps,
-        "verdict": check.verdict,
-        "flags": [*rerun.judgement.flags],
-    }
-    return check.model_copy(update={"filled": filled}), trajectory.model_copy(
-        update={**fields, "tools": trajectory.tools or list(task.tools)}
-    )
+    fields = {"instruction": task.instruction, "steps": steps, "verdict": check.verdict}
+    fields |= {"flags": [*rerun.judgement.flags], "tools": trajectory.tools or list(task.tools)}
+    return check.model_copy(update={"filled": filled}), trajectory.model_copy(update=fields)
 
 
 def _completed(step: Step, outcome: Outcome, *, drifts: bool, has_prompt: bool) -> Step:

@@ -79,6 +79,11 @@ class Span:
         read = self.get("gen_ai.usage.input_tokens", "llm.token_count.prompt", "usageDetails.input")
         return {"output": written, "input": read}
 
+    def likeness(self, arguments: dict[str, Any] | str) -> int:
+        """How many of these values the tool was given."""
+        given = as_text(decoded(self.get("gen_ai.tool.call.arguments", "gen_ai.tool.args", "input.value", "input")))
+        return 0 if isinstance(arguments, str) else sum(as_text([own])[1:-1] in given for own in arguments.values())
+
     def _replies(self) -> list[Any]:
         said = decoded(given := self.get(*_OUTPUT) or (self.kind == "model" and (self.get("choice") or self.output)))
         if isinstance(said, list) and said and all(isinstance(own, dict) and "tool.name" in own for own in said):
@@ -104,7 +109,7 @@ def _attributes(holder: Any) -> dict[str, Any]:
 
 def _value(given: Any) -> Any:
     """OTLP wraps each value in an object whose one key names its type."""
-    kind, inner = next(iter(given.items())) if isinstance(given, dict) and given else ("", given)
+    kind, inner = next(iter(given.items())) if isinstance(given, dict) and given else ("", given or None)
     if kind.startswith("array"):
         return [*map(_value, first(inner, list, "values") or ())]
     return _attributes(inner) if kind.startswith("kvlist") else inner

@@ -83,25 +83,22 @@ def to_trajectory(transcript: Transcript) -> Trajectory:
         if turn.output is None and turn.added and len(turn.added) > 1:
             turn.output = unwrap(turn.added[1].content)[1]
     rule = cast(CodeRule | None, transcript.code_rule) or _guess_rule(turns)
-    steps = (
-        _tool_steps(turns, verbatim=transcript.kind != "bfcl")
-        if any(turn.calls is not None for turn in turns)
-        else [_step(turn, rule) for turn in turns]
-    )
+    calls_tools = any(turn.calls is not None for turn in turns)
+    steps = _tool_steps(turns, verbatim=transcript.kind != "bfcl") if calls_tools else [_step(t, rule) for t in turns]
     if any(_was_cut(step) for step in steps if step.calls is None):
         # A curator would take the code after the cut for code that ran.
         steps = [step.model_copy(update={"reply": cut_after_code(step.reply)}) for step in steps]
     fidelity, reason = _fidelity(transcript, steps)
     task_id = transcript.task_id or UNKNOWN
     said = [[message.content for message in transcript.prompt], [step.reply for step in steps]]
-    if any(step.calls is not None for step in steps):
+    if calls_tools:
         said += [[step.code for step in steps], [message.content for step in steps for message in step.followup]]
     if transcript.faulted and transcript.verdict and not transcript.verdict.passed:
         transcript.verdict = None
     trajectory = Trajectory(
         id=f"{task_id}-{digest([transcript.model, said])[:8]}",
         task_id=task_id,
-        scenario=transcript.scenario or (task_id if any(step.calls is not None for step in steps) else None),
+        scenario=transcript.scenario or (task_id if calls_tools else None),
         tools=transcript.tools,
         actor=UNKNOWN,
         instruction=transcript.instruction,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from replay.actions.thinking import strip_thinking
 from replay.actions.tool_calls import as_tool_call
 from replay.endpoints.dialects import content_text
 from replay.importers.instruction import stated_task
@@ -70,7 +71,7 @@ class Turn:
         return self.echo or {}
 
     def said(self) -> tuple[str, list[str]]:
-        return self.reply, [call.name for call in self.calls or ()]
+        return strip_thinking(self.reply), [call.name for call in self.calls or ()]
 
     def messages(self) -> list[Message]:
         """Of an agent that calls tools: the reply, and all that it was told next."""

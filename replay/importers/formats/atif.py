@@ -10,7 +10,7 @@ from replay.files import digest
 from replay.importers.dialogue import COMPACTED, Dialogue
 from replay.importers.formats.tool_chat import add_message
 from replay.importers.metadata import describe, note_ending
-from replay.importers.shapes import read_call
+from replay.importers.shapes import read_call, unwrapped
 from replay.importers.transcript import Transcript, first, read_verdict
 from replay.store.json_documents import read_items
 
@@ -27,9 +27,8 @@ def logs_of_trial(folder: Path) -> list[Path]:
 def read(record: Any, path: Path) -> Transcript | None:
     steps = first(record, list, "steps")
     named = (first(record, str, "schema_version") or "").startswith("ATIF")
-    if steps is None or not (
-        named or (steps and all(first(step, str, "source") and "message" in step for step in steps))
-    ):
+    alike = steps and all(first(step, str, "source") and "message" in step for step in steps)
+    if steps is None or not (named or alike):
         return None
     if ".cont-" in path.name:
         raise BadInput("continues the trajectory.json beside it, and is read as a part of that")
@@ -53,10 +52,8 @@ def read(record: Any, path: Path) -> Transcript | None:
 
 def _add_step(dialogue: Dialogue, step: Any) -> None:
     source, calls = first(step, str, "source"), [*map(read_call, first(step, list, "tool_calls") or ())]
-    if not source:
-        raise BadInput("has a step with no source")
     # Its results are read below, and accounted for with it.
-    add_message(dialogue, step | {"role": source, "usage": step.get("metrics")})
+    add_message(dialogue, unwrapped(step) | {"role": source, "usage": first(step, dict, "metrics")})
     if first(step, object, "extra.context_management"):
         dialogue.doubt(COMPACTED)
     results = first(step, list, "observation.results") or []

@@ -27,9 +27,8 @@ def is_own(messages: Sequence[Any]) -> bool:
 def read(record: Any) -> Transcript | None:
     messages = record if isinstance(record, list) else first(record, list, "messages")
     named = (first(record, str, "trajectory_format") or "").startswith(KIND) or first(record, str, "info.mini_version")
-    if messages is None or not (
-        named or (is_own(messages) and (messages is record or "info" in record or not has_calls(messages)))
-    ):
+    told = messages and is_own(messages) and (messages is record or "info" in record or not has_calls(messages))
+    if messages is None or not (named or told):
         return None
     dialogue, config = Dialogue(KIND), first(record, dict, "info.config")
     status = first(record, str, "info.exit_status")

@@ -19,9 +19,8 @@ _SHORTENING = ("last_n_observations", "closed_window", "remove_regex")
 def read(record: Any) -> Transcript | None:
     steps, history = first(record, list, "trajectory") or [], first(record, list, "history") or []
     summarised = steps and all(isinstance(step, dict) and {"action", "response"} <= step.keys() for step in steps)
-    if not (history and "environment" in record and "info" in record) and not (
-        summarised and (history or "environment" in record)
-    ):
+    whole = history and "environment" in record and "info" in record
+    if not whole and not (summarised and (history or "environment" in record)):
         return None
     dialogue, config = Dialogue(KIND), decoded(record.get("replay_config"))
     history = history or _history_of(steps)

@@ -43,7 +43,7 @@ def add_message(dialogue: Dialogue, entry: Any, *, joins: bool = False) -> None:
         # In τ²-bench the user has tools too, and the agent sees neither the calls nor what they return.
         if message.get("requestor") == "user" or (role == "user" and calls_of(message) and not content):
             return
-        if joins and not message.get("role") and not calls_of(message):
+        if joins and not message.get("role") and (role not in ROLES or shapes.is_item(message)):
             _add_item(dialogue, given)
         elif role in shapes.CALL_ROLES:
             _add_calls(dialogue, message, content)

@@ -25,14 +25,17 @@ def read(records: list[Any]) -> Iterator[Transcript]:
     for span in sorted((span for record in records for span in spans_in(record)), key=lambda span: span.start):
         traces.setdefault(span.trace, {})[span.id] = span
     known: list[Conversation] = []
-    for trace in traces.values():
-        _read_trace(trace, known)
+    unread = sum(_read_trace(trace, known) for trace in traces.values())
+    unread += sum(next(spans_in(record), None) is None for record in records)
     if not known:
         raise BadInput("is a trace in which no model call has its messages. Turn on the capture of their content.")
+    if unread:
+        known[0].transcript.left_out.append(f"also holds {unread} trace(s) or record(s) with no reply of a model's")
     return (own.finish(writes_code=any("```" in turn.reply for turn in own.transcript.turns)) for own in known)
 
 
-def _read_trace(trace: dict[str, Span], known: list[Conversation]) -> None:
+def _read_trace(trace: dict[str, Span], known: list[Conversation]) -> bool:
+    """Whether it called a model, and yet holds no conversation."""
     # Some harnesses record no model call, but all that their agent said.
     spoken = {span for span in trace.values() if span.replies}
     calls = {span for span in spoken if span.kind == "model"} or spoken
@@ -57,6 +60,7 @@ def _read_trace(trace: dict[str, Span], known: list[Conversation]) -> None:
             main.transcript.interrupt(FAILED_CALL)
         for other in reach.keys() - {main}:
             other.transcript.obstacle, other.transcript.verdict = _BESIDE, None
+    return not reach and any(span.kind == "model" for span in trace.values())
 
 
 def _above(span: Span, trace: dict[str, Span]) -> Iterator[Span]:
@@ -70,7 +74,7 @@ def _above(span: Span, trace: dict[str, Span]) -> Iterator[Span]:
 def _add_call(span: Span, here: list[Conversation], known: list[Conversation], root: Span) -> Conversation:
     """`here` are the conversations of its trace. One of an earlier trace goes on when the user speaks again."""
     body, answer = span.request(), read_turns(span.replies, span.usage(), joined=span.kind == "model")
-    asked, (turn, *more) = read_request(body), answer.turns
+    asked, (turn, *more) = read_request(body, joined=True), answer.turns
     sent, doubts = asked.messages, asked.doubts
     earlier = (other for other in known[: -_OPEN_CONVERSATIONS - 1 : -1] if other.goes_on_in(sent))
     if here and all(message.role != "assistant" for message in sent) and (not sent or NO_CALL in doubts):
@@ -97,6 +101,8 @@ def _add_result(span: Span, transcript: Transcript) -> bool:
     call_id, result, last = span.get("gen_ai.tool.call.id", "tool.id"), span.result, transcript.turns[-1].calls or []
     places = [(t.calls, at) for t in transcript.turns if t.calls for at, c in enumerate(t.calls) if c.id == call_id]
     places = places or [(last, at) for at, call in enumerate(last) if call.name == span.tool]
+    # Calls to one tool may run in any order, so their arguments decide.
+    places.sort(key=lambda place: -span.likeness(place[0][place[1]].arguments))
     for calls, at in [(calls, at) for calls, at in places if calls[at].result is None and result is not None][:1]:
         calls[at] = calls[at].model_copy(update={"result": as_text(result), "failed": span.failed})
     return bool(places)

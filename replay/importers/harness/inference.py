@@ -162,7 +162,5 @@ class _Evidence:
             mark = self.frames.cut_mark(rest, after)
             yield from (("output_chars", max(1, min(chars, MAX_OUTPUT_CHARS))), ("cut_mark", mark))
         else:
-            yield (
-                "output_chars",
-                MAX_OUTPUT_CHARS if self._most_shown > _DEFAULTS.output_chars else _DEFAULTS.output_chars,
-            )
+            uncut = self._most_shown > _DEFAULTS.output_chars
+            yield "output_chars", MAX_OUTPUT_CHARS if uncut else _DEFAULTS.output_chars

@@ -78,6 +78,15 @@ def test_a_log_with_no_system_prompt_gets_that_of_its_task_and_is_not_exact(logs
     assert branches and all(messages[0] == said("system", "Be strict.") for messages in branches)
 
 
+def test_smolagents_final_answer_is_the_reply_in_a_world_without_that_tool(tmp_path):
+    last = {"action_output": "No.", "tool_calls": [call("final_answer", answer="No.")], "observations": "No."}
+    log = save(tmp_path / "log.json", [{"task": "Refund Ben's order.", "task_images": None}, last])
+    command("import", log, "--out", run := tmp_path / "run", "--world", SHOP)
+    assert "1 reproduce" in command("check", run)
+    with read_run(run) as stored:
+        assert [(t.failed, t.steps[0].reply) for t in stored.trajectories] == [(True, "No.")]
+
+
 def test_a_refusal_says_how_else_to_get_in(tmp_path):
     told = command("import", save(tmp_path / "a.json", {"log": "other"}), "--out", tmp_path / "run", status=2)
     assert "OpenTelemetry trace" in told and "--agent" in told

@@ -66,6 +66,21 @@ def test_a_result_is_what_the_model_was_sent_or_else_what_the_tool_returned(one)
     assert shown(one([spans[0], tool(11, "raw")])) == [("Look.", "raw")]
 
 
+def test_parallel_runs_of_one_tool_find_their_calls_by_their_arguments(one):
+    (first,) = genai_spans(Talk("S", "T", [Reply(calls=[("ls", ""), ("ls -l", "")])]))
+    runs = [tool(11, "long"), tool(12, "short")]
+    for run, command in zip(runs, ("ls -l", "ls"), strict=True):
+        run["attributes"]["gen_ai.tool.call.arguments"] = json.dumps({"command": command})
+    assert [call.result for call in one([first, *runs]).steps[0].calls] == ["short", "long"]
+
+
+def test_a_request_may_have_one_reply_as_several_messages(one):
+    request, reply = CALLS[1]
+    pieces = [said("assistant", "Look."), said("assistant", None, tool_calls=request[2]["tool_calls"])]
+    later = span(2, genai_call([*request[:2], *pieces, request[3]], reply), trace="next")
+    assert shown(one([span(1, genai_call(*CALLS[0])), later])) == [("Look.", "a b"), ("Two.", "")]
+
+
 def test_a_result_finds_its_call_when_the_request_has_another_id_for_that(one):
     request = json.loads(json.dumps(CALLS[1][0]))
     request[2]["tool_calls"][0]["id"] = "fc_1"
@@ -104,6 +119,13 @@ def test_an_agents_span_stands_in_where_no_model_call_is_recorded(one):
 def test_a_span_that_finds_no_place_is_named(one, extra, named):
     trajectory = one([*genai_spans(TALK), extra], task_id="t")
     assert len(trajectory.steps) == 2 and named in trajectory.origin.reason
+
+
+def test_a_missing_span_and_a_trace_with_no_reply_are_named(imported, tmp_path):
+    first, _, last = genai_spans(Talk("S", "T", [TALK.replies[0], *TALK.replies]))
+    empty = span(1, {"gen_ai.operation.name": "chat"}, trace="other")
+    (trajectory,), (skipped,), _ = imported(save(tmp_path / "a.json", [first, last, empty, {"log": "other"}]))
+    assert "in no recorded reply" in trajectory.origin.reason and "also holds 2 trace(s) or record(s)" in skipped
 
 
 def test_a_last_call_that_failed_is_an_interruption(one):
