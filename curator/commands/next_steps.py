@@ -65,12 +65,16 @@ def remember_collection(run: Path, flags: Sequence[str], tasks: str | None) -> N
 
 
 def remember_splits(run: Run, tasks: TaskSet) -> None:
+    """It reads every trajectory, so it is done again only when there are new ones."""
+    record, trajectories = run.folder / _SPLITS, run.folder / "trajectories.jsonl"
+    if record.is_file() and trajectories.is_file() and record.stat().st_mtime_ns > trajectories.stat().st_mtime_ns:
+        return
     with suppress(BadInput):  # Splits that overlap are for the commands that learn to refuse.
         uses = uses_in_run(run, tasks)
         untrainable = sorted({t.task_id for t in run.trajectories if uses[t.task_id] != "training"})
         scenarios = {tasks.scenario(task_id) for task_id in tasks.task_ids() if uses[task_id] != "held out"}
         training = min((name for name in splits_of(tasks) if use_of(name) == "training"), default=None)
-        write_record(run.folder / _SPLITS, Splits(untrainable=untrainable, scenarios=len(scenarios), training=training))
+        write_record(record, Splits(untrainable=untrainable, scenarios=len(scenarios), training=training))
 
 
 def next_steps(run: Run, findings: Findings, *, anywhere: bool = False) -> list[NextStep]:
