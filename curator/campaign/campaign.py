@@ -98,7 +98,7 @@ class Campaign:
 
     @cached_property
     def arms(self) -> ActorArms | None:
-        return self.config.actor_arms and ActorArms(self, self.config.actor_arms)
+        return ActorArms(self, self.config.actor_arms) if self.config.actor_arms else None
 
     @cached_property
     def systems(self) -> list[str]:
@@ -283,7 +283,7 @@ class Campaign:
                 if len(self._training_seeds) > 1:
                     parent = find_curator(own, {}).parent
                     own |= {"recipe": name}
-                    own |= {"parent": self._system(parent, seed)} if parent in names else {}
+                    own |= {"parent": self._system(parent, seed)} if parent and parent in names else {}
                 systems[self._system(name, seed)] = own
         return systems
 

@@ -54,7 +54,7 @@ class ClusterWorld:
 
     async def tools(self) -> list[Tool]:
         """As the engine that has opened the task knows them."""
-        return await self._persist(lambda node, _: node.call("tools", self._family.task_id))
+        return list(await self._persist(lambda node, _: node.call("tools", self._family.task_id)))
 
     async def begin(self, cue: Cue) -> Asked | None:
         begun: tuple[Asked | None, list[int]] = await self._persist(

@@ -75,11 +75,11 @@ class FreshValues:
 
     def renew(self, value: T) -> T:
         """A text or a JSON value, with each recorded value replaced by the one that stands for it now."""
-        return _replaced(value, self._new) if self else value  # type: ignore[no-any-return]
+        return _replaced(value, self._new) if self else value
 
     def restore(self, value: T) -> T:
         """The reverse of `renew`. With it, a model reads the same prefix in every rerun."""
-        return _replaced(value, self._old) if self else value  # type: ignore[no-any-return]
+        return _replaced(value, self._old) if self else value
 
     def _match(self, recorded: str, now: str) -> Difference | None:
         new: dict[str, str] = {}

@@ -25,7 +25,7 @@ def read_schemas(given: Any) -> dict[str, Tool]:
         if name in schemas:
             raise ValueError(f"tools() has {name} twice")
         # Many chat templates fail on a tool that lacks one of these.
-        whole = {"name": name, "description": "", "parameters": {"type": "object", "properties": {}}}
+        whole: Tool = {"name": name, "description": "", "parameters": {"type": "object", "properties": {}}}
         whole |= {key: value for key, value in function.items() if key != "type" and value is not None}
         schemas[name] = {"type": "function", "function": whole}
     return schemas
