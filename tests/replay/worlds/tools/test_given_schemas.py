@@ -5,7 +5,14 @@ import json
 import pytest
 
 import curator
+from curator.worlds import places_on_node
+from replay.cluster.engine import ClusterEngine
+from replay.cluster.placement import Timeouts, open_placement
+from replay.cluster.server import NodeSetup
+from replay.settings.engines import EngineSettings
 from replay.worlds.tools.given_schemas import read_schemas
+from replay.worlds.tools.tasks import OwnTasks
+from tests.replay.cluster.conftest import Rack
 from tests.replay.worlds.tools.conftest import Counting, OnceMore
 from tests.replay.worlds.tools.test_fitness import check
 
@@ -120,3 +127,19 @@ def test_a_check_reads_the_whole_conversation_without_the_hint(given, parameters
     ]
     (call,) = messages[4]["tool_calls"]
     assert (call["id"], call["function"]) == (messages[5]["tool_call_id"], {"name": "add", "arguments": "{}"})
+
+
+async def test_a_clusters_driver_learns_the_tools_from_the_node(given):
+    settings = EngineSettings(world=given().world)
+    tasks, rack = OwnTasks(settings), Rack()
+    rack.join("node")
+    try:
+        async with open_placement(
+            rack, NodeSetup(settings, tasks.facts(), places_on_node, OwnTasks), Timeouts()
+        ) as nodes:
+            engine = ClusterEngine(tasks, nodes)
+            assert engine.task("t1").has_tools and not engine.task("t1").tools
+            await (await engine.open("t1")).close()
+    finally:
+        await rack.close()
+    assert [tool["function"]["description"] for tool in engine.task("t1").tools] == ["Add to t1."]
