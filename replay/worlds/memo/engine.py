@@ -7,7 +7,7 @@ world is built only where one of them does something new. A step that turns out 
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
 
@@ -185,7 +185,8 @@ class _MemoWorld:
             await world.close()
         # A verifier that could give no verdict at all may have been short of time or memory.
         if node.lasting and (judgement.verdict != FAILED or judgement.flags):
-            self._tree.memo.put(node.state, asdict(judgement) | {"verdict": judgement.verdict.model_dump()})
+            kept = {"verdict": judgement.verdict.model_dump(), "flags": [*judgement.flags], "patch": judgement.patch}
+            self._tree.memo.put(node.state, kept)
         return judgement
 
     async def close(self) -> None:
