@@ -93,7 +93,7 @@ def symptoms(opening: Trajectory, steps: Sequence[Step]) -> Iterator[Mistake]:
             message = generalised(_message(made.result), [str(value) for value in made.arguments.values()])
             yield made.shows(Mistake(f"Gets the error “{message}” from", code(name)))
         elif made.is_empty and made.arguments:
-            yield made.shows(Mistake(NARROW, code(f"{name}({', '.join(sorted(made.arguments))})")))
+            yield made.shows(Mistake(NARROW, code(name)))
 
 
 def differences(ours: Sequence[Step], theirs: Sequence[Step], *, same_task: bool) -> Iterator[Mistake]:
@@ -165,7 +165,7 @@ def _in_arguments(made: Made, wanted: Made, same_task: bool) -> Iterator[Mistake
     if len(made.result) > _SHORT_RESULT and made.result == wanted.result:
         return
     if same_task and _count(made.result) < _count(wanted.result) and not made.is_error:
-        yield Mistake(NARROW, code(f"{tool}({', '.join(sorted(ours))})"))
+        yield Mistake(NARROW, code(tool))
         return
     yield from (mistakes.missing_argument(name, tool) for name in theirs if name not in ours)
     if same_task:

@@ -41,7 +41,7 @@ def kinds(invoke, sketch):
         (
             [call("events", '["a"]', until="May 2")],
             [call("events", '["a", "b"]', until="May 9")],
-            "Searches too narrowly, and finds nothing or too little: `events(until)`",
+            "Searches too narrowly, and finds nothing or too little: `events`",
         ),
         ([call("find", '{"error": "Ana Roy is shut"}', who="Ana Roy")], None, "Gets the error “… is shut” from `find`"),
         ([call("erase", "raised")], None, "Calls a tool that does not exist: `erase`"),
