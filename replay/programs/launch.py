@@ -20,7 +20,7 @@ from replay.settings.engines import ProgramSettings
 
 _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 _OTHER_KEYS = ("ANTHROPIC_AUTH_TOKEN", "OPENAI_ADMIN_KEY")
-_FIRST_LOOK_SECONDS, _LOOK_SECONDS = 0.25, 1.0
+_LOOK_SECONDS = 0.5
 
 
 class Killed(Fault, Unrepeatable):
@@ -96,7 +96,7 @@ class Launch:
     async def until(self, ready: Callable[[], object]) -> None:
         """Wait for `ready`, or for the program's end. Raises whatever went wrong in between."""
         loop = asyncio.get_running_loop()
-        deadline, look = loop.time() + self._settings.step_timeout, loop.time() + _FIRST_LOOK_SECONDS
+        deadline, look = loop.time() + self._settings.step_timeout, loop.time() + _LOOK_SECONDS
         while True:
             self._changed.clear()
             self._require_sound()
@@ -108,7 +108,7 @@ class Launch:
                 )
             if loop.time() >= look:
                 self._look()
-                look = loop.time() + (_FIRST_LOOK_SECONDS if self._starting else _LOOK_SECONDS)
+                look = loop.time() + _LOOK_SECONDS
             waits_for_us = self.side_calls
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(min(look, deadline)):

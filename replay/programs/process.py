@@ -5,8 +5,11 @@ import json
 import os
 import signal
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,7 +24,17 @@ _LONGEST_LINE = 2**20
 _KEPT_BYTES = 4096
 _SHOWN_CHARS = 800
 _PATIENCE = 10
+_CENSUS_SECONDS = 0.5
 _TRACEBACK = "Traceback (most recent call last):"
+
+
+@lru_cache(maxsize=1)
+def _children(moment: int) -> dict[int, list[psutil.Process]]:
+    """By the parent's id. Listing the machine's processes is slow, so all programs share the list of one moment."""
+    children = defaultdict[int, list[psutil.Process]](list)
+    for process in psutil.process_iter(["ppid"]):
+        children[process.info["ppid"]].append(process)
+    return children
 
 
 class Running(asyncio.SubprocessProtocol):
@@ -84,12 +97,14 @@ class Running(asyncio.SubprocessProtocol):
     def usage(self) -> tuple[float, int]:
         """The CPU seconds and the bytes of memory of all its processes."""
         seconds, memory = 0.0, 0
-        with suppress(psutil.Error):
-            for process in psutil.Process(self._transport.get_pid()).children(recursive=True):
-                with suppress(psutil.Error):
-                    used = process.memory_info()
-                    memory += used.rss - getattr(used, "shared", 0)
-                    seconds += sum(process.cpu_times()[:4])
+        children = _children(int(time.monotonic() / _CENSUS_SECONDS))
+        family = list(children.get(self._transport.get_pid(), ()))
+        for process in family:
+            family += children.get(process.pid, ())
+            with suppress(psutil.Error):
+                used = process.memory_info()
+                memory += used.rss - getattr(used, "shared", 0)
+                seconds += sum(process.cpu_times()[:4])
         return seconds, memory
 
     async def stop(self) -> None:

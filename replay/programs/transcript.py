@@ -18,6 +18,7 @@ class Transcript:
         self._tools = read_request(requests[-1]).tools if requests else None
         self._last: list[Message] = []
         self._marks: dict[int, tuple[int, list[Message]]] = {}
+        self._replies = [*map(_gist, prefix)]
         self._continued: set[int] = set()
         self._fields: dict[str, Any] = {}
 
@@ -43,13 +44,15 @@ class Transcript:
 
     def add(self, step: Step) -> None:
         self.steps.append(step.model_copy(update=self._fields))
+        self._replies.append(_gist(step))
 
     def _parent(self, spoken: Sequence[Message], last_reply: int) -> int | None:
         if last_reply < 0:
             return None
         latest_first = sorted(range(len(self.steps)), key=lambda n: (n in self._continued, -n))
         ids = [call.id for call in spoken[last_reply].tool_calls]
-        quoted = [n for n in latest_first if is_reply(spoken[last_reply], self.steps[n])]
+        said = _gist(spoken[last_reply])
+        quoted = [n for n in latest_first if self._replies[n] == said]
         exactly = [n for n in quoted if [call.id for call in self.steps[n].calls or ()] == ids]
         # Some servers give every reply the same ids. And some frameworks word a reply anew, but keep what came before.
         longest_first = sorted(self._marks, key=lambda n: (-self._marks[n][0], -n))
@@ -78,19 +81,19 @@ class Transcript:
 
     def _only_adds(self, messages: Sequence[Message]) -> bool:
         step, length = self.steps[-1], len(self._last)
-        if len(messages) <= length or messages[:length] != self._last or not is_reply(messages[length], step):
+        if len(messages) <= length or messages[:length] != self._last or _gist(messages[length]) != self._replies[-1]:
             return False
         results = [Message(role="tool", tool_call_id=call.id, content=call.result or "") for call in step.calls or ()]
         same_text = strip_thinking(messages[length].content) == strip_thinking(step.reply)
         return same_text and list(messages[length + 1 :]) == [*results, *step.followup]
 
 
-def is_reply(message: Message, step: Step) -> bool:
-    """Whether `message` is the step's reply, as a program gives it back."""
-    calls = [(call.function.name, read_arguments(call.function.arguments)) for call in message.tool_calls]
-    if message.role != "assistant" or calls != [(call.name, call.arguments) for call in step.calls or ()]:
-        return False
-    return bool(calls) or strip_thinking(message.content) == strip_thinking(step.reply)
+def _gist(reply: Step | Message) -> object:
+    """What stays the same when a program gives a reply back: its calls, or else its text."""
+    if isinstance(reply, Step):
+        return [(call.name, call.arguments) for call in reply.calls or ()] or strip_thinking(reply.reply)
+    calls = [(call.function.name, read_arguments(call.function.arguments)) for call in reply.tool_calls]
+    return (calls or strip_thinking(reply.content)) if reply.role == "assistant" else None
 
 
 def _mark(spoken: Sequence[Message]) -> tuple[int, list[Message]]:

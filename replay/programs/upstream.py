@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
+from pydantic_core import to_json
+
 from replay.endpoints import dialects
 from replay.endpoints.addresses import base_of
 from replay.endpoints.garbled import own_reply
@@ -53,10 +55,11 @@ class Upstream:
         """One attempt, for `Connection.persist`."""
         method, _, route = wire.route.rpartition(" ")
         path, connection = f"/{route}?{wire.query}".removesuffix("?"), self.connection(wire)
+        content, headers = wire.body or None, wire.headers
+        if isinstance(wire.body, dict):  # The client's own encoder takes several milliseconds for a long history.
+            content, headers = to_json(wire.body), {"content-type": "application/json", **headers}
         try:
-            body = as_json(
-                await connection.send(path, wire.body or None, method=method or "POST", headers=wire.headers)
-            )
+            body = as_json(await connection.send(path, content, method=method or "POST", headers=headers))
         except Rejected as rejected:
             if rejected.status == 404 and wire.route in ROUTES:
                 raise Fatal(

@@ -4,12 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from replay.importers.bodies import read_request
 from replay.programs import recording
+from replay.programs.reading import RequestReader
 from replay.programs.recording import Exchange
+from replay.programs.routes import ROUTES
 from replay.programs.upstream import Upstream
 from replay.protocols import Response, Wire
 from replay.records import Step
 from replay.settings.schema import ModelSettings
+from tests.model_server import Heard, answer
 
 VALUES = st.recursive(
     st.none() | st.sampled_from(["a", "b", 7]), lambda inner: st.lists(inner, max_size=3), max_leaves=6
@@ -49,3 +53,25 @@ def test_a_provider_never_gets_the_others_key(monkeypatch, url, route, variable)
     monkeypatch.setattr("replay.programs.upstream.Connection", lambda settings, base, **_: (settings.api_key_env, base))
     chosen = Upstream(ModelSettings(url=url)).connection(Wire(route, {}))
     assert chosen == (variable, url.removesuffix("/v1") + "/v1")
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_request_reads_the_same_in_parts_as_whole(route):
+    results = {
+        "chat/completions": {"role": "tool", "content": "ok"},
+        "responses": {"type": "function_call_output", "output": "ok"},
+        "messages": {"role": "user"},
+    }
+    reader, history = RequestReader(), [{"role": "user", "content": "Go."}]
+    for said in [("open", {}), "Which?", ("close", {"ticket": 7})]:
+        body = {"model": "m", "system": f"At {len(history)}.", "tools": [{"name": "open", "input_schema": {}}]}
+        body = ROUTES[route].with_items(body, history)
+        response, number = answer(Heard(route, body, {}), said), len(history)
+        reply = {"role": "assistant", "content": response.get("content")}
+        reply = response["choices"][0]["message"] if "choices" in response else response.get("output", [reply])[0]
+        block = {"type": "tool_result", "tool_use_id": f"toolu_{number}", "content": "ok"}
+        result = {"content": [block], "tool_call_id": f"call_{number}", "call_id": f"call_{number}"} | results[route]
+        history = [*history, reply, {"role": "user", "content": "That."} if isinstance(said, str) else result]
+        whole = read_request(body := ROUTES[route].with_items(body, history))
+        assert reader.read(ROUTES[route], body) == (whole.messages, whole.tools)
+    assert [message.role for message in whole.messages].count("tool") == 2
