@@ -13,7 +13,7 @@ import curator
 from curator.cli.main import app
 from docs.hooks.reference import SCHEMAS
 from replay.files import bundled
-from replay.settings.engines import ENGINES
+from replay.settings.engines import ENGINES, with_agent_as_engine
 from replay.settings.loader import merge, nest, read_toml
 from tests.docs.pages import PAGES, ROOT, block_commands, blocks, span_commands, spans
 
@@ -114,7 +114,7 @@ def setting_problems(text):
 
 def toml_problems(text):
     for block in blocks(text, "toml"):
-        table = tomllib.loads(block)
+        table = with_agent_as_engine(tomllib.loads(block))
         table = merge(read_toml(bundled(table.pop("extends"))) if "extends" in table else {}, table)
         closest = min((errors_in(table, schema) for schema in ANY_SCHEMA), key=len)
         yield from (f"{'.'.join(map(str, own['loc']))}: {own['msg']}" for own in closest)
