@@ -51,6 +51,8 @@ SLOWEST = [
         "curator/cli",
         "replay/worlds/swe",
         "curator/commands",
+        "examples",
+        "replay/programs",
         "replay/worlds/tools",
         "curator/starter",
         "replay/cluster",

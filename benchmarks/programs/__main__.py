@@ -13,8 +13,8 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import chdir, suppress
 from pathlib import Path
 from typing import Any
 
@@ -95,25 +95,14 @@ def seconds_of(count: int, calls: int, wait: float) -> float:
     return max(times) + wait - min(times)
 
 
-@contextmanager
-def killing(command: subprocess.Popen[str], faults: Counter[str]) -> Iterator[None]:
-    """Several times a second, one of the command's programs, or the keeper of one, is killed."""
-    done, chance = threading.Event(), random.Random(0)
-
-    def kill() -> None:
-        while not done.wait(0.2):
-            with suppress(psutil.Error, IndexError):
-                victim = chance.choice(psutil.Process(command.pid).children(recursive=True))
-                if victim.cmdline()[-1:] == COMMAND[-1:]:
-                    victim.kill()
-                    faults["killed"] += 1
-
-    (killer := threading.Thread(target=kill)).start()
-    try:
-        yield
-    finally:
-        done.set()
-        killer.join()
+def kill_one(chance: random.Random) -> bool:
+    """One of our programs, or the keeper of one."""
+    with suppress(psutil.Error, IndexError):
+        victim = chance.choice(psutil.Process().children(recursive=True))
+        if victim.cmdline()[-1:] == COMMAND[-1:]:
+            victim.kill()
+            return True
+    return False
 
 
 def soak(branches: int) -> dict[str, object]:
@@ -124,6 +113,8 @@ def soak(branches: int) -> dict[str, object]:
     def flaky(request: dict[str, Any]) -> Raw | str:
         if request["model"] != "curator" and sum(message["role"] == "tool" for message in request["messages"]) < 2:
             from_prefix.append(request)
+        if failing.is_set() and chance.random() < 0.1:
+            faults["killed"] += kill_one(chance)
         if failing.is_set() and chance.random() < 0.1:
             faults["failed_requests"] += 1
             return chance.choice([Raw(0), Raw(429), Raw(500), Raw(200, "{")])
@@ -138,9 +129,8 @@ def soak(branches: int) -> dict[str, object]:
         failing.set()
         for _ in range(MOST_TRIES):
             faults["commands"] += 1
-            with killing(command := start("repair", "disturbed", *curator), faults):
-                if finish(command, allowed=(0, 3)) == 0:
-                    break
+            if finish(start("repair", "disturbed", *curator), allowed=(0, 3)) == 0:
+                break
 
     def stored(run: str) -> list[list[str]]:
         return [sorted(Path(run, name).read_text().splitlines()) for name in ("rows.jsonl", "branches.jsonl")]

@@ -67,8 +67,17 @@ def resolve(schema: type[S], layers: Layers, tasks: str = "", name: str | None =
     layers = layers.add(Source.MODEL, {"actor": trained}).add(Source.WORLD, {"actor": actor_defaults(engine, actor)})
     if engine.kind == PROGRAM and actor.url:
         # The requests are the program's own, so only sampling that the user has chosen is written into them.
-        chosen = layers.section("actor").given(since=Source.CONFIG) & {"temperature", "top_p", "top_k"}
-        layers = layers.add(Source.METHOD, {"actor": {"extra_body": actor.model_dump(include=chosen)}})
+        chosen = layers.section("actor").given(since=Source.CONFIG) & {
+            "temperature",
+            "top_p",
+            "top_k",
+            "stop",
+            "thinking",
+        }
+        fields = actor.model_dump(mode="json", include=chosen, exclude_none=True)
+        if "thinking" in fields:
+            fields["chat_template_kwargs"] = {"enable_thinking": fields.pop("thinking")}
+        layers = layers.add(Source.METHOD, {"actor": {"extra_body": fields}})
     settings = layers.read(schema)
     return Plan(settings.model_copy(update={"engine": engine, "actor": portable(settings.actor)}), name, own, layers)
 

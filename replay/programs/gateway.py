@@ -30,6 +30,7 @@ class Incoming:
     """One call of a program's. If its client gave up and asked again, it is still the same call."""
 
     wire: Wire
+    raw: bytes
     by_side_url: bool
     connection: asyncio.BaseTransport | None
     answer: asyncio.Future[Response] = field(default_factory=asyncio.Future)
@@ -64,7 +65,7 @@ class Line:
     def take(self, call: Incoming, *, is_retry: bool) -> Incoming:
         self.open_calls = [one for one in self.open_calls if one.abandoned or not one.answer.done()]
         for earlier in self.open_calls:
-            same = (earlier.wire.route, earlier.wire.body) == (call.wire.route, call.wire.body)
+            same = (earlier.wire.route, earlier.raw) == (call.wire.route, call.raw)
             if same and (earlier.hung_up or earlier.abandoned or is_retry):
                 earlier.connection, earlier.abandoned = call.connection, False
                 return earlier
@@ -133,7 +134,7 @@ async def _read(request: web.Request) -> tuple[Incoming, dict[str, Any]]:
         body = b"" if request.method == "GET" else body
         route = f"{request.method} {route}"
     wire = Wire(route, body, headers, request.rel_url.raw_query_string)
-    return Incoming(wire, bool(path["side"]), request.transport), streaming
+    return Incoming(wire, raw, bool(path["side"]), request.transport), streaming
 
 
 def as_json(raw: bytes) -> Any:

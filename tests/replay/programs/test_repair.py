@@ -248,3 +248,10 @@ def test_a_program_is_repaired_from_python(desk):
     with curator.open_run(desk.run, actor_url=desk.server.url, **program) as run:
         (failure,) = run.collect("all")
         assert curator.utility(run.replay(failure, curator.Repair(step_id=1, repair_hint=desk.hint))) == 1.25
+
+
+def test_a_run_notes_that_a_program_does_not_sample(desk):
+    desk.write("ask('', [{'role': 'user', 'content': 'Hello.'}], temperature=0); print(json.dumps({'passed': False}))")
+    desk.collect()
+    desk.curator("replay", desk.run, "--id", "t0", "--step", 0, "--hint", desk.hint, "--set", "seeds=[1]")
+    assert "at temperature 0" in (desk.run / "run.json").read_text()
