@@ -53,9 +53,12 @@ def is_made(move: Move, call) -> bool:
 
 
 def as_hint(moves: list[Move]) -> str:
-    """A hint has at most two sentences."""
+    """In two sentences. Unless told otherwise, Granite adds filters, and makes up an id for the next call."""
     first, *later = map(describe, moves)
-    return f"First call {first}. Then call {', and then call '.join(later)}." if later else f"Call {first}."
+    if not later:
+        return f"Call {first}."
+    rest = ", and then call ".join(later)
+    return f"Call {first} and no other argument, and wait for its result. After you have seen the result, call {rest}."
 
 
 def describe(move: Move) -> str:

@@ -102,8 +102,8 @@ def test_the_teacher_repairs_a_task_of_the_demo_with_no_outside(tmp_path):
 @pytest.mark.parametrize(
     ("scenario", "calls", "repairs"),
     [
-        ("crm-a24e15", [delete("Rahul")], [(0, "First call"), (0, "Use the to")]),
-        ("crm-a24e15", [SEARCH, delete("4")], [(1, "Call custo"), (1, "Use the to"), (0, "First call")]),
+        ("crm-a24e15", [delete("Rahul")], [(0, "search"), (0, "vague")]),
+        ("crm-a24e15", [SEARCH, delete("4")], [(1, "delete"), (1, "vague"), (0, "search")]),
         ("crm-000000", [delete("Rahul")], []),
     ],
 )
@@ -113,7 +113,8 @@ async def test_the_teacher_goes_back_to_where_the_procedure_was_left(scenario, c
     failure = Trajectory(**about, steps=steps, verdict=None, messages=[Message(role="user", content="")])
     teacher = FileCurator(TEACHER)
     given = [(await teacher.propose(failure, draw)).repair for draw in range(4)]
-    assert [(repair.step_id, repair.repair_hint[:10]) for repair in given if repair] == repairs
+    first = {f"Call {SEARCH.name}": "search", f"Call {CRM}_delete_customer": "delete", "Use the": "vague"}
+    assert [(r.step_id, first[" ".join(r.repair_hint.split()[:2])]) for r in given if r] == repairs
 
 
 def test_only_the_command_can_name_a_curators_file(tmp_path):
