@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from replay.importers.shapes import decoded, kind_of, parts_of, snake_case
+from replay.importers.shapes import as_text, decoded, kind_of, parts_of, snake_case
 from replay.importers.transcript import MOST_DOUBTS
 from replay.records import Value
 
@@ -26,7 +26,7 @@ _SPACED = bytes(code if code > 127 or chr(code).isalnum() else 32 for code in ra
 
 
 def unread(what: str) -> str:
-    return f"its {what[:40].replace(';', ',')} content cannot be read"
+    return f"its {as_text(what)[:40].replace(';', ',')} content cannot be read"
 
 
 def unplaced(logged: Iterable[Any], kept: Iterable[Value], doubts: Collection[str]) -> list[str]:
