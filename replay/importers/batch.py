@@ -33,7 +33,6 @@ class Imported:
     skipped: list[Skipped] = field(default_factory=list)
     dropped_fields: set[str] = field(default_factory=set)
     """Those of a recorded `extra_body` that are not known to be about sampling."""
-
     worlds: set[str] = field(default_factory=set)
     """Those that the logs' formats imply."""
 

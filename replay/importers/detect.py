@@ -44,7 +44,7 @@ _LINE_READERS: Sequence[tuple[Callable[[Any], bool], Callable[[Iterable[Any]], T
 """For files that are one episode, with a part of it in each line."""
 _COLLECTIONS = ("trajectories", "episodes", "results", "rollouts", "data", "simulations", "attempts")
 _ZIP = b"PK\x03\x04"
-_UNKNOWN = "is in no known format: it holds no messages, model calls or steps"
+_UNKNOWN = "is in no known format: it holds no messages or steps. Import the agent's trace, or run it with --agent"
 
 
 def read_file(path: Path, executed: Sequence[Turn] = ()) -> Found:

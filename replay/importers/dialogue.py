@@ -1,5 +1,6 @@
 """Builds a transcript from what was said, in order. Each format of an agent that calls tools is read into this."""
 
+import re
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
@@ -140,8 +141,8 @@ class Dialogue:
         (turn, position), self.running = awaited, None
         assert turn.calls
         turn.calls[position] = turn.calls[position].model_copy(update={"result": text, "failed": failed})
-        if turn is not self.last:
-            self.doubt("a result came after a later reply, and a branch is sent it before")
+        if turn is not self.last or turn.followup:
+            self.doubt("a result came after a later message, and a branch is sent it before")
 
     def _took_result(self, part: Any) -> bool:
         if kind_of(part) == "tool_result":
@@ -161,7 +162,9 @@ class Dialogue:
             name, schema = first(own, str, "name"), decoded(first(own, dict | str, *_SCHEMAS, "parametersJsonSchema"))
             described = {"name": name, "description": first(own, str, "description"), "parameters": schema}
             described["strict"] = first(own, bool, "strict")
-            function = read_arguments({key: value for key, value in described.items() if value is not None})
+            given = as_text({key: value for key, value in described.items() if value is not None})
+            # Gemini writes the names of types in capitals.
+            function = read_arguments(re.sub(r'"type": "[A-Z]+"', lambda found: found[0].lower(), given))
             if name and isinstance(function, dict) and (schema or kind_of(tool) in ("", "function")):
                 self.transcript.tools.append({"type": "function", "function": function})
             else:

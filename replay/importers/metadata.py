@@ -3,19 +3,17 @@
 import re
 from typing import Any
 
+from replay.importers.shapes import snake_case
 from replay.importers.transcript import Transcript, dropped_fields, first, read_sampling, read_turn_tokens, read_verdict
 from replay.worlds.splits import sounds_like_a_split
 
 _TASK_IDS = ("task_id", "taskId", "task.task_id", "task.id", "metadata.task_id", "extra_info.task_id", "info.task_id")
 _LOOSE_IDS = ("id", "instance_id", "task", "task_name", "uid")
 _REQUESTS = ("sampling_params", "sampling", "generation_kwargs", "generation_config", "model_config", "request")
+_MODELS = ("model", "model_name", "modelId", "actor", "metadata.model")
 _ERROR = re.compile(r"error|exception|interrupt|cancel|exit_api|early_exit", re.IGNORECASE)
-_OWN_END = re.compile(
-    r"context.?(window|length)|(?<!in)format|maximum|max.?iter|stuck|AgentTimeout|cost|budget", re.IGNORECASE
-)
-_OUTAGE = re.compile(
-    r"rate.?limit|connection|overloaded|unavailable|authentication|(maximum|error) retries", re.IGNORECASE
-)
+_OWN_END = re.compile(r"(?i)context.?(window|length)|(?<!in)format|maximum|max.?iter|stuck|AgentTimeout|cost|budget")
+_OUTAGE = re.compile(r"(?i)rate.?limit|connection|overloaded|unavailable|authentication|(maximum|error) retries")
 """The message of such an error may speak of a maximum or a budget too."""
 
 
@@ -24,12 +22,13 @@ def instruction_in(record: Any) -> str:
 
 
 def describe(transcript: Transcript, record: dict[str, Any], request: dict[str, Any] | None = None) -> Transcript:
-    request = record | (request or first(record, dict, *_REQUESTS) or {})
+    apart = request or first(record, dict, *_REQUESTS, "generationConfig", "inferenceConfig") or {}
+    request = record | {snake_case(key): value for key, value in apart.items()}
     transcript.task_id = first(record, str, *_TASK_IDS) or id_in(record, *_TASK_IDS)
     transcript.find_task_in(*(id_in(record, key) or "" for key in _LOOSE_IDS))
     if any(turn.calls is not None for turn in transcript.turns):
         transcript.task_id = transcript.task_id or id_in(record, "instance_id", "metadata.instance_id", "question_ID")
-    transcript.model = first(request, str, "model", "model_name", "actor", "metadata.model") or transcript.model
+    transcript.model = first(request, str, *_MODELS) or transcript.model
     # Beside an episode, such names as `reasoning` are not fields of a request.
     own = {key: value for key, value in request.items() if key not in ("reasoning", "thinking") or not record}
     transcript.sampling, transcript.turn_tokens = read_sampling(own), read_turn_tokens(request)

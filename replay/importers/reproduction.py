@@ -173,11 +173,8 @@ def _compare(check: Check, trajectory: Trajectory, rerun: _Rerun, *, exact: bool
 def _same(recorded: str, now: str) -> bool:
     """A harness may have cut the one, and the engine the other."""
     kept, made = before_cut(recorded), before_cut(now)
-    return (
-        recorded.strip() == now.strip()
-        or bool(kept and now.startswith(kept.rstrip()))
-        or bool(made and recorded.startswith(made))
-    )
+    cut_alike = (kept and now.startswith(kept.rstrip())) or (made and recorded.startswith(made))
+    return recorded.strip() == now.strip() or bool(cut_alike)
 
 
 def _excerpts(step: Step, outcome: Outcome) -> dict[str, str]:
@@ -196,9 +193,8 @@ def _fill(check: Check, trajectory: Trajectory, rerun: _Rerun, task: Task) -> tu
             s.model_copy(update={"output": "", "failed": False}) if i in origin.missing_outputs and not s.calls else s
             for i, s in enumerate(trajectory.steps)
         ]
-        return check, trajectory.model_copy(
-            update={"instruction": task.instruction, "steps": steps, "verdict": origin.verdict}
-        )
+        unfilled = {"instruction": task.instruction, "steps": steps, "verdict": origin.verdict}
+        return check, trajectory.model_copy(update=unfilled)
     steps = [
         _completed(step, now, drifts=index in check.drift, has_prompt=origin.has_prompt)
         for index, (step, now) in enumerate(zip(rerun.steps, rerun.outcomes, strict=True))

@@ -99,7 +99,8 @@ def _renamed(part: Any) -> list[Any]:
         return [as_result(part | {"is_error": True} if kind == "retry_prompt" else part)]
     if kind in _THOUGHTS or part.get("thought") is True:
         text = first(part, object, "thinking", "reasoning", "text", "reasoningText.text", "value", "content")
-        return [part | {"type": "thinking", "thinking": text}]
+        signature = first(part, str, "reasoningText.signature")
+        return [({"signature": signature} if signature else part) | {"type": "thinking", "thinking": text}]
     if kind in _TEXTS and not isinstance(part.get("text"), str):
         said = parts_of(first(part, object, "content", "value", "text.value"))
         return [{"type": "text", "text": own} if isinstance(own, str) else own for own in said]

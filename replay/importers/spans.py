@@ -16,6 +16,8 @@ _KIND = ("gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kin
 _MODEL_CALLS = ("chat", "text_completion", "generate_content", "completion", "call_llm", "llm", "generation")
 _INPUT = ("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "gcp.vertex.agent.llm_request", "heard")
 _OUTPUT = ("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion", "gcp.vertex.agent.llm_response")
+_WRITTEN = ("gen_ai.usage.output_tokens", "llm.token_count.completion", "usageDetails.output")
+_READ = ("gen_ai.usage.input_tokens", "llm.token_count.prompt", "usageDetails.input")
 _RESULT = ("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response", "traceloop.entity.output", "tool_response")
 
 
@@ -54,13 +56,14 @@ class Span:
         self.tool = str(self.get("gen_ai.tool.name", "tool.name", "traceloop.entity.name") or given.get("name"))
         self.output = first(self.attributes, str, "gen_ai.output", "output.value") or given.get("output")
         self.result = self.get(*_RESULT, "choice.message") or self.output
+        self.usage = {"output": self.get(*_WRITTEN), "input": self.get(*_READ)}
         self.replies = self._replies() if self.kind in ("model", "agent") else []
 
     def get(self, *keys: str) -> Any:
         return first(self.attributes, object, *keys)
 
     def request(self) -> dict[str, Any]:
-        given = decoded(self.get(*_INPUT, "input.value", "input"))
+        given = _whole(self.get(*_INPUT, "input.value", "input"))
         body = given if isinstance(given, dict) and not shapes.opens_chat(given) else {"messages": as_list(given)}
         messages = messages_of({"system": decoded(self.get("gen_ai.system_instructions"))} | body)
         # Langfuse lists the schemas among the messages.
@@ -74,22 +77,22 @@ class Span:
             "sampling": {"model": self.get("llm.model_name", "gen_ai.response.model", "model")} | settings,
         }
 
-    def usage(self) -> dict[str, Any]:
-        written = self.get("gen_ai.usage.output_tokens", "llm.token_count.completion", "usageDetails.output")
-        read = self.get("gen_ai.usage.input_tokens", "llm.token_count.prompt", "usageDetails.input")
-        return {"output": written, "input": read}
-
     def likeness(self, arguments: dict[str, Any] | str) -> int:
         """How many of these values the tool was given."""
         given = as_text(decoded(self.get("gen_ai.tool.call.arguments", "gen_ai.tool.args", "input.value", "input")))
         return 0 if isinstance(arguments, str) else sum(as_text([own])[1:-1] in given for own in arguments.values())
 
     def _replies(self) -> list[Any]:
-        said = decoded(given := self.get(*_OUTPUT) or (self.kind == "model" and (self.get("choice") or self.output)))
+        said = _whole(given := self.get(*_OUTPUT) or (self.kind == "model" and (self.get("choice") or self.output)))
         if isinstance(said, list) and said and all(isinstance(own, dict) and "tool.name" in own for own in said):
             said = {"tool_calls": [{"name": own["tool.name"], "args": own.get("tool.args")} for own in said]}
         # A model's own text may be JSON too.
         return [*map(_with_parts, replies_in(said) or replies_in(as_text(given)))] if said else []
+
+
+def _whole(attribute: Any) -> Any:
+    """None for JSON that the exporter's limit on an attribute's length has cut."""
+    return None if isinstance(value := decoded(attribute), str) and value.startswith('[{"') else value
 
 
 def _with_parts(message: Any) -> Any:

@@ -24,9 +24,8 @@ def is_not_results(line: Any) -> bool:
     """From the first line of a score file, or of a file of tasks or answers."""
     if not isinstance(line, dict) or "result" in line:
         return False
-    return {"accuracy", "correct_count"} <= line.keys() or (
-        bool(TASK_ID.fullmatch(first(line, str, "id") or "")) and not (line.keys() & {"messages", "steps"})
-    )
+    is_task = TASK_ID.fullmatch(first(line, str, "id") or "") and not line.keys() & {"messages", "steps"}
+    return {"accuracy", "correct_count"} <= line.keys() or bool(is_task)
 
 
 def read(record: Any, path: Path) -> Transcript | None:

@@ -58,6 +58,7 @@ def _read_trace(trace: dict[str, Span], known: list[Conversation]) -> bool:
         main.transcript.doubt(*lost)
         if failed:
             main.transcript.interrupt(FAILED_CALL)
+            main.transcript.doubt("the request of its failed call is not read")
         for other in reach.keys() - {main}:
             other.transcript.obstacle, other.transcript.verdict = _BESIDE, None
     return not reach and any(span.kind == "model" for span in trace.values())
@@ -73,7 +74,7 @@ def _above(span: Span, trace: dict[str, Span]) -> Iterator[Span]:
 
 def _add_call(span: Span, here: list[Conversation], known: list[Conversation], root: Span) -> Conversation:
     """`here` are the conversations of its trace. One of an earlier trace goes on when the user speaks again."""
-    body, answer = span.request(), read_turns(span.replies, span.usage(), joined=span.kind == "model")
+    body, answer = span.request(), read_turns(span.replies, span.usage, joined=span.kind == "model")
     asked, (turn, *more) = read_request(body, joined=True), answer.turns
     sent, doubts = asked.messages, asked.doubts
     earlier = (other for other in known[: -_OPEN_CONVERSATIONS - 1 : -1] if other.goes_on_in(sent))

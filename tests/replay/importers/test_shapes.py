@@ -56,7 +56,21 @@ def test_results_with_only_a_name_go_to_the_calls_of_that_name(one):
 def test_a_result_after_a_later_reply_is_not_exact(one):
     replies = [said("assistant", None, tool_calls=[openai_call(name, "ls")]) for name in "ab"]
     trajectory = one([said("user", "Go."), *replies, *(said("tool", name, tool_call_id=name) for name in "ab")])
-    assert results(trajectory) == [["a"], ["b"]] and "after a later reply" in trajectory.origin.reason
+    assert results(trajectory) == [["a"], ["b"]] and "after a later message" in trajectory.origin.reason
+
+
+def test_a_user_who_speaks_before_a_result_is_not_exact(one):
+    messages = writers.openai_messages(TALK)
+    assert "after a later message" in one([*messages[:3], said("user", "Wait."), *messages[3:]]).origin.reason
+
+
+def test_bedrocks_and_geminis_settings_signatures_and_schemas_are_read(imported, tmp_path):
+    config = {"temperature": 0.1, "topP": 0.9}
+    capitals = json.loads(json.dumps(gemini(TALK)).replace('"object"', '"OBJECT"').replace('"string"', '"STRING"'))
+    logs = [bedrock(TALK) | {"modelId": "b", "inferenceConfig": config}, capitals | {"generationConfig": config}]
+    (first, second), _, agents = imported(save(tmp_path / "a.json", logs))
+    assert agents["b"].sampling == agents["unknown"].sampling == {"temperature": 0.1, "top_p": 0.9}
+    assert first.steps[0].echo["thinking_blocks"][0]["signature"] == "x" and first.tools == second.tools
 
 
 def test_bedrock_marks_a_result_that_is_an_object_or_an_error(one):

@@ -128,6 +128,13 @@ def test_a_missing_span_and_a_trace_with_no_reply_are_named(imported, tmp_path):
     assert "in no recorded reply" in trajectory.origin.reason and "also holds 2 trace(s) or record(s)" in skipped
 
 
+def test_a_request_that_the_exporter_cut_is_named_and_splits_no_episode(one):
+    spans = genai_spans(TALK)
+    spans[1]["attributes"]["gen_ai.input.messages"] = spans[1]["attributes"]["gen_ai.input.messages"][:200]
+    trajectory = one(spans)
+    assert len(trajectory.steps) == 2 and "whole of each request" in trajectory.origin.reason
+
+
 def test_a_last_call_that_failed_is_an_interruption(one):
     failed = span(30, {"gen_ai.operation.name": "chat"}, status={"code": 2})
     assert one({"reward": 0, "spans": [*genai_spans(TALK), failed]}).verdict is None
