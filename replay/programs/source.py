@@ -19,7 +19,7 @@ _CODE = re.compile(
     r"|makefile|dockerfile|requirements.*\.txt|(uv|poetry|yarn|cargo|gemfile)\.lock|package(-lock)?\.json|go\.sum",
     re.IGNORECASE,
 )
-_OTHERS_FOLDERS = ("node_modules", "__pycache__", "site-packages", "target")
+_OTHERS_FOLDERS = ("node_modules", "__pycache__", "site-packages", "target", ".git", ".cache")
 _MARKS_OF_OTHERS = {
     "pyvenv.cfg",
     "conda-meta",
@@ -30,23 +30,27 @@ _MARKS_OF_OTHERS = {
 }
 _NAME = re.compile(r"""(?<![\w.-])[\w.-]*\.\w+|(?<=["'`/ ])[\w-]+(?=/)|(?<=["'`/])[\w-]+(?=["'`])""")
 """A file's name, a suffix alone, or a word that stands as a folder's would."""
+_IDENTIFIER = re.compile(r"\w+")
+_SETTINGS = re.compile(r".*\.(ya?ml|toml|json[c5]?|ini|cfg|conf|env)", re.IGNORECASE)
 _LARGEST_DATA = 64 * 2**20
 
 
 class Source:
-    """Which files a program reads cannot be seen in every language. So a file counts if the code names it."""
+    """Which files a program reads cannot be seen in every language. So a file counts if it is named."""
 
     def __init__(self, settings: ProgramSettings) -> None:
         self._root = root = Path(settings.root)
-        files = [file for file in _files(root) if file != Path(settings.tasks_file)]
         named = [Path(os.path.normpath(root / word.rpartition("=")[2])) for word in settings.words if len(word) < 255]
         # A bare first word is looked for on the PATH, and an interpreter is not the program's own.
         scripts = [file for file in named if _is_text(file)]
-        self._code = sorted({*filter(_is_code, files), *filter(_is_code, scripts), *_beside(scripts, root)})
-        words = {word for text in (settings.command, *map(_text, self._code)) for word in _NAME.findall(text)}
-        others = {*scripts, *(file for file in files if _is_named(file.relative_to(root), words))} - {*self._code}
-        # An empty file may be the one to which the shell sends this command's output.
-        self._data = sorted(file for file in others if 0 < file.stat().st_size <= _LARGEST_DATA)
+        found = _Search(root, settings.command, [*filter(_is_code, scripts), *_beside(scripts, root)], scripts)
+        self._code = sorted(found.code - {Path(settings.tasks_file)})
+        in_tasks = set(_NAME.findall(_text(Path(settings.tasks_file))))
+        by_name = {*scripts, *(file for file in found.files if file.name in found.words or file.name in in_tasks)}
+        # An empty file that only fits a pattern may be the one to which the shell sends this command's output.
+        by_pattern = {f for f in found.files if _is_named(f.relative_to(root), found.words) and f.stat().st_size}
+        others = (by_name | by_pattern) - found.code - {Path(settings.tasks_file)}
+        self._data = sorted(file for file in others if file.stat().st_size <= _LARGEST_DATA)
         self._stamps = {file: stamp(str(file)) for file in (*self._code, *self._data)}
         self._digests = {file: file_digest(file) for file in self._code}
         self._inputs: list[Input] | None = None
@@ -78,23 +82,52 @@ class Source:
         return Footprint(start=str(self._root), home=str(self._root), inputs=inputs, written=written)
 
 
-def _files(root: Path) -> Iterator[Path]:
-    """Without hidden folders, environments, runs and trained models."""
-    count = 0
-    for folder, inner, names in os.walk(root):
-        if folder != str(root) and (
-            _MARKS_OF_OTHERS.intersection([*inner, *names]) or {".lock", "run.json"} <= {*names}
-        ):
-            inner.clear()
-            continue
-        inner[:] = [name for name in inner if name[0] != "." and name not in _OTHERS_FOLDERS]
-        if (count := count + len(names) + len(inner)) > MAX_PROGRAM_FILES:
-            raise BadInput(
-                f"{root} holds more than the limit of {MAX_PROGRAM_FILES:,} files. The code in a program's folder is "
-                "part of its identity, so give --agent in a folder that holds little else."
-            )
-        files = (Path(folder, name) for name in names if name.isprintable())
-        yield from (file for file in files if os.access(file, os.R_OK) and file.is_file())
+class _Search:
+    """Follows names from the code into settings files, hidden folders and linked folders, and on from there."""
+
+    def __init__(self, root: Path, command: str, code: list[Path], scripts: list[Path]) -> None:
+        self._root, self._count = root, 0
+        self._entered: set[Path] = set()
+        self._unopened: list[Path] = []
+        """Hidden and linked folders. They count only once they are named."""
+        self.files, self.code, self.words = list[Path](), set(code), set(_NAME.findall(command))
+        read, identifiers, folders = set[Path](), set(_IDENTIFIER.findall(command)), [root]
+        while True:
+            for folder in folders:
+                self._enter(folder)
+            given = [*scripts, *(file for file in self.files if file.name in self.words)]
+            unread = {*self.code, *(file for file in given if _SETTINGS.fullmatch(file.name))} - read
+            for text in map(_text, unread):
+                self.words.update(_NAME.findall(text), [".env"] if "dotenv" in text else [])
+                identifiers.update(_IDENTIFIER.findall(text))
+            read |= unread
+            folders = [folder for folder in self._unopened if folder.name in self.words or folder.name in identifiers]
+            self._unopened = [folder for folder in self._unopened if folder not in folders]
+            if not folders and not unread:
+                return
+
+    def _enter(self, top: Path) -> None:
+        """Without environments, runs and trained models. Code in a hidden folder is often a cache, so it is data."""
+        is_hidden = any(part[0] == "." for part in top.relative_to(self._root).parts)
+        for folder, inner, names in os.walk(top):
+            is_others = _MARKS_OF_OTHERS.intersection([*inner, *names]) or {".lock", "run.json"} <= {*names}
+            if (real := Path(folder).resolve()) in self._entered or (is_others and folder != str(self._root)):
+                inner.clear()
+                continue
+            self._entered.add(real)
+            folders = [Path(folder, name) for name in sorted(inner) if name not in _OTHERS_FOLDERS]
+            inner[:] = [one.name for one in folders if one.name[0] != "." and not one.is_symlink()]
+            self._unopened += [one for one in folders if one.name[0] == "." or one.is_symlink()]
+            self._count += len(names) + len(inner)
+            if self._count > MAX_PROGRAM_FILES:
+                raise BadInput(
+                    f"{self._root} holds more than the limit of {MAX_PROGRAM_FILES:,} files. The code in a program's "
+                    "folder is part of its identity, so give --agent in a folder that holds little else."
+                )
+            files = [Path(folder, name) for name in names if name.isprintable()]
+            files = [file for file in files if os.access(file, os.R_OK) and file.is_file()]
+            self.files += files
+            self.code.update(() if is_hidden else filter(_is_code, files))
 
 
 def _is_code(file: Path) -> bool:

@@ -209,6 +209,24 @@ def test_a_changed_program_reuses_nothing(desk, file):
         assert ("engine.data" if file == "tasks.jsonl" else file.partition("/")[0]) in said(refused)
 
 
+@pytest.mark.parametrize("file", ["lib/tool.py", ".prompts/rules.md", "system.md", ".env", "empty.txt", "case7.txt"])
+def test_a_change_is_seen_behind_a_link_a_dot_a_config_or_a_task(desk, tmp_path, file):
+    (tmp_path / "shared").mkdir()
+    (desk.folder / "lib").symlink_to(tmp_path / "shared")
+    (desk.folder / "lib" / "again").symlink_to(desk.folder)
+    for name in (file, ".editor/state.py"):
+        (desk.folder / name).parent.mkdir(exist_ok=True)
+        (desk.folder / name).write_text("" if name == "empty.txt" else "one\n")
+    (desk.folder / "config.yaml").write_text("prompt: system.md\n")
+    desk.tasks({"case": "case7.txt"})
+    desk.write("main()  # import lib.again, dotenv; 'config.yaml', '.prompts/rules.md', 'empty.txt'")
+    desk.collect()
+    (desk.folder / ".editor/state.py").write_text("two\n")
+    desk.collect()
+    (desk.folder / file).write_text("two\n")
+    assert file.partition("/")[0] in said(desk.collect(status=2))
+
+
 def test_a_runs_command_is_started_only_if_it_was_given_here(desk, tmp_path):
     desk.write("open(os.environ['HOME'] + '/started', 'w'); main()")
     home = {"HOME": str(tmp_path)}
