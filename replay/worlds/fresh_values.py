@@ -28,9 +28,15 @@ _STAMP = r"20\d{6}[T_-]\d{6}Z?|(?:1[6-9]|20)\d{8}(?:\.\d+|(?:\d{3}){0,3})"
 _TIME = rf"{_DATE}(?:(?:T|,? | at ){_CLOCK}(?: [A-Z]{{3,4}})?(?: \d{{4}})?)?|{_CLOCK}|{_STAMP}"
 _UUID = r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}"
 _ID = r"tmp[a-z0-9_]{8}|(?:0x)?[0-9A-Fa-f]{8,}|[0-9A-Za-z]{14,}"
+# Such as a nanoid, or one from `secrets.token_urlsafe`. A name with a time or another id in it is none.
+_URL_SAFE_ID = (
+    r"(?<![_-])(?=(?:[\w-]{21,22}|[\w-]{43})(?![\w-]))(?=[\w-]*[A-Z])(?=[\w-]*[a-z])"
+    r"(?![A-Za-z]+[_-](?:[0-9a-z]{14}|[0-9A-Z]{14}))"
+    r"(?![\w-]*(?:\d{4}-\d\d|[0-9a-f]{8}|[0-9A-F]{8}|tmp[a-z0-9_]{8}))[0-9A-Za-z_-]+"
+)
 # A value may follow an escaped line break, as in JSON text. The digits after a decimal point are none.
 _START = r"(?:(?<=\\[nrt])|(?<![0-9A-Za-z])(?!(?<=\d\.)\d|(?<=\\)[nrt]))"
-_VALUE = rf"{_START}(?:{_UUID}|{_TIME}|{_ID})(?![0-9A-Za-z])"
+_VALUE = rf"{_START}(?:{_UUID}|{_TIME}|{_URL_SAFE_ID}|{_ID})(?![0-9A-Za-z])"
 _TEMPORARY = "|".join(map(re.escape, [tempfile.gettempdir(), "/tmp", "/var/tmp", "/var/folders", "/dev/shm"]))
 _VALUES = re.compile(f"({_VALUE})")
 _PATHS_AND_VALUES = re.compile(rf"((?:{_TEMPORARY})(?:/[\w.-]*\w)+|{_VALUE})")
