@@ -9,12 +9,14 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import psutil
 from aiohttp import web
 from pydantic_core import from_json
 
 from replay.limits import MAX_PROGRAM_REQUEST_BYTES
 from replay.programs.routes import ROUTES
 from replay.protocols import Response, Wire
+from replay.secrets import SHORTEST
 
 _PATH = re.compile(r"(?P<side>/side)?(/v1)*/+(?P<route>.*?)/*")
 _NOT_PASSED_ON = re.compile(
@@ -22,6 +24,7 @@ _NOT_PASSED_ON = re.compile(
     r"|content-(length|encoding)|accept(-.*)?|proxy-.*|x-stainless-.*"
 )
 _HALF_A_CHARACTER = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+_TOKEN_START = "sk-episode-"
 _STREAMING = ("stream", "stream_options")
 
 
@@ -58,9 +61,11 @@ class Line:
 
     on_call: Callable[[Incoming], None]
     on_unreadable: Callable[[str], None]
-    token: str = field(default_factory=lambda: f"sk-episode-{secrets.token_hex(16)}")
+    token: str = field(default_factory=lambda: _TOKEN_START + secrets.token_hex(16))
     open_calls: list[Incoming] = field(default_factory=list)
     """Those whose answer has not reached the program."""
+    was_refused: bool = False
+    """Whether the program has called with a key of its own, as a judge's client may."""
 
     def take(self, call: Incoming, *, is_retry: bool) -> Incoming:
         self.open_calls = [one for one in self.open_calls if one.abandoned or not one.answer.done()]
@@ -91,9 +96,13 @@ class Gateway:
                 call.give(refusal(400, "the episode is over"))
 
     async def handle(self, request: web.Request) -> web.Response:
-        keys = (request.headers.get(name, "").rpartition(" ")[2] for name in ("authorization", "x-api-key", "api-key"))
+        keys = [request.headers.get(name, "").rpartition(" ")[2] for name in ("authorization", "x-api-key", "api-key")]
         line = next(filter(None, map(self._lines.get, keys)), None)
         if line is None:
+            if request.transport and any(len(key) >= SHORTEST and not key.startswith(_TOKEN_START) for key in keys):
+                token = await asyncio.to_thread(_token_of, request.transport.get_extra_info("peername")[1])
+                if caller := self._lines.get(token):
+                    caller.was_refused = True
             return _written(refusal(401, "this key is no running episode's. Use the one in OPENAI_API_KEY"))
         try:
             call, streaming = await _read(request)
@@ -110,6 +119,16 @@ class Gateway:
             events = ROUTES[call.wire.route].events(response.body, streaming.get("stream_options") or {})
             return web.Response(text="".join(events), content_type="text/event-stream")
         return _written(response)
+
+
+def _token_of(port: int) -> str:
+    """The token in the environment of the one of our processes that calls from `port`."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if any(link.laddr.port == port for link in process.net_connections("tcp")):
+                family = (one.environ().get("OPENAI_API_KEY", "") for one in (process, *process.parents()))
+                return next((key for key in family if key.startswith(_TOKEN_START)), "")
+    return ""
 
 
 async def _read(request: web.Request) -> tuple[Incoming, dict[str, Any]]:

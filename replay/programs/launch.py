@@ -122,7 +122,8 @@ class Launch:
             raise self._error
         if self._running.floods:
             raise Unjudged(f"the program printed more than the limit of {MAX_PROGRAM_OUTPUT_BYTES >> 20} MiB")
-        if signal := self._running.signal:
+        # A shell script that ends its children with `kill 0` ends itself too, after its verdict.
+        if (signal := self._running.signal) and not (signal == "SIGTERM" and self.verdict):
             killed = self.unjudged(f"was killed by {signal}")
             raise Killed(str(killed)) if self._settings.outside else killed
 

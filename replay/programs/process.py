@@ -87,7 +87,10 @@ class Running(asyncio.SubprocessProtocol):
 
     def last_words(self) -> str:
         """A sentence with the end of its error output, or else of its output."""
-        for stream, name in ((2, "error output"), (1, "output")):
+        streams = [(2, "error output"), (1, "output")]
+        if self.status == 0 and not self.verdict and b"passed" in self._ends[1]:
+            streams.reverse()  # It meant to give a verdict, and this shows what it gave.
+        for stream, name in streams:
             # Indented, and without its heading, a program's traceback is not taken for one of ours.
             text = mask(self._ends[stream].decode(errors="replace")).replace(_TRACEBACK, "").strip()[-_SHOWN_CHARS:]
             if lines := ["".join(c if c.isprintable() else " " for c in line) for line in text.splitlines()]:

@@ -40,6 +40,8 @@ def _lives(pid):
         ("ask('', [])\nraise KeyError('order')", "printed no verdict"),
         ("print('{\"passed\": false}', flush=True); ask('', []); 1 / 0", "ZeroDivisionError"),
         ("ask('', []); print(json.dumps({'passed': 'maybe'}))", "`passed` must be true or false"),
+        ("ask('', []); print('Hm.', file=sys.stderr); print({'passed': True})", "its output: {'passed': True}"),
+        ("ask('', []); os.kill(0, 15)", "killed by SIGTERM"),
         ("main(); os.kill(os.getpid(), 9)", "killed by SIGKILL"),
         ("while True: print('x' * 2**20)", "more than the limit of 64 MiB"),
         ("hoard = b'x' * 2**28; time.sleep(600)", "more than 100 MB"),
@@ -70,6 +72,25 @@ def test_children_and_much_output_do_not_hold_up_a_verdict(desk, left):
     desk.write(STRAY + "main(); print('x' * 2**22); sys.exit(1)")
     desk.collect()
     assert desk.stored("trajectories")[0].failed and left() == []
+
+
+def test_a_script_may_end_its_children_with_kill_0(desk, left):
+    desk.write(STRAY + "main(); sys.stdout.flush(); os.kill(0, 15)")
+    desk.collect()
+    assert desk.stored("trajectories")[0].failed and left() == []
+
+
+def test_a_judge_that_is_refused_for_its_own_key_is_no_fail_of_the_actor(desk):
+    desk.tasks({"judged": True}, {})
+    desk.write("""
+try:
+    if task.get("judged"):
+        post(route, {"model": "judge", "messages": []}, key="sk-the-key-of-the-judge")
+finally:
+    main()
+""")
+    assert "with a key of its own" in said(desk.collect(status=3))
+    assert {one.task_id: one.verdict is None for one in desk.stored("trajectories")} == {"t0": True, "t1": False}
 
 
 def test_no_process_outlives_a_command_that_is_killed(desk, left, tmp_path):
