@@ -204,7 +204,7 @@ def _fill(check: Check, trajectory: Trajectory, rerun: _Rerun, task: Task) -> tu
         check = check.model_copy(update={"verdict": None, "reason": f"it gets no verdict: {origin.interruption}"})
     filled = [f"output {index}" for index in origin.missing_outputs]
     filled += ["verdict"] if check.verdict and not origin.verdict else []
-    fields = {"instruction": task.instruction, "steps": steps, "verdict": check.verdict}
+    fields: dict[str, object] = {"instruction": task.instruction, "steps": steps, "verdict": check.verdict}
     fields |= {"flags": [*rerun.judgement.flags], "tools": trajectory.tools or list(task.tools)}
     return check.model_copy(update={"filled": filled}), trajectory.model_copy(update=fields)
 
