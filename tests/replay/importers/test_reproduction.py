@@ -80,7 +80,9 @@ async def test_appworlds_own_arguments_are_passed_on(engine, record, monkeypatch
 
 async def test_the_engine_that_was_given_last_is_the_runs(tmp_path, monkeypatch):
     def tasks(settings):
-        return SimpleNamespace(facts=lambda: settings.facts("engine"), task_ids=lambda: {TASK}, splits=dict)
+        return SimpleNamespace(
+            facts=lambda: settings.facts("engine"), task_ids=lambda: {TASK}, splits=dict, scenario=str
+        )
 
     def plan(seed=None, **actor):
         return RunPlan(run, Choices.of({"actor": actor, "engine": {"random_seed": seed} if seed else {}}))
