@@ -5,6 +5,7 @@ from typing import Any
 from replay.actions.conversation import GUIDANCE
 from replay.programs.routes.route import Body, Item, Route, is_system
 from replay.records import HintPlace
+from replay.worlds.fresh_values import blurred
 
 
 class HintKeeper:
@@ -40,10 +41,10 @@ class HintKeeper:
             self._anchor = spoken.index(heard[-1]), _mark(route, items[heard[-1]])
             at: int | None = heard[-1]
         elif parent in self._hinted:
-            if (at := self._find(route, items, spoken)) is None and self._lost is None:
+            if (at := self._find(route, items, spoken, continues=True)) is None and self._lost is None:
                 self._lost = step_id
         elif parent is None and self._takes_over(step_id, system):
-            if (at := self._find(route, items, spoken)) is None:
+            if (at := self._find(route, items, spoken, continues=False)) is None:
                 self._seems_lost = step_id  # Unless this is a sub-agent, after which the conversation goes on.
         else:
             at = None
@@ -65,10 +66,12 @@ class HintKeeper:
             return False
         return self._awaits_results or system == self._hinted[step_id - 1]
 
-    def _find(self, route: Route, items: list[Item], spoken: list[int]) -> int | None:
+    def _find(self, route: Route, items: list[Item], spoken: list[int], *, continues: bool) -> int | None:
+        """A conversation that `continues` may write the message anew for each request, with the time in it."""
         assert self._anchor
         place, mark = self._anchor
-        if place < len(spoken) and _mark(route, items[spoken[place]]) == mark:
+        there = _mark(route, items[spoken[place]]) if place < len(spoken) else None
+        if there == mark or (continues and isinstance(there, tuple) and blurred(there) == blurred(mark)):
             return spoken[place]
         after = next((n for n in spoken if self._calls.intersection(route.answered_ids(items[n]))), len(items))
         found = [n for n in spoken if n < after and _mark(route, items[n]) == mark]

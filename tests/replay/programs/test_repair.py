@@ -122,6 +122,19 @@ def test_a_row_says_when_the_program_has_dropped_the_hints_place(desk):
     assert desk.stored("rows")[0].hint_lost == 2
 
 
+def test_a_hint_stays_after_a_message_whose_clock_runs_on(desk):
+    desk.write("""
+later, done = [], []
+while calls := ask("", history := [{"role": "user", "content": f"It is {time.time()}."}, *later]):
+    later = [*history[1:], result(calls[0][0], "ticket T7")]
+    done.append(calls[0][1])
+print(json.dumps({"passed": "note" in done}))
+""")
+    desk.collect()
+    desk.curator("replay", desk.run, "--id", "t0", "--step", 0, "--hint", desk.hint)
+    assert desk.outcomes() == [(3, 0)] and desk.stored("rows")[0].hint_lost is None
+
+
 def test_a_handoff_that_filters_the_history_keeps_the_hint(desk):
     desk.write("first = [{'role': 'user', 'content': 'Hello.'}]; ask('Triage.', [*first]); ask('Billing.', first)\n"
                "print(json.dumps({'passed': False}))")  # fmt: skip
