@@ -14,12 +14,11 @@ from replay.actions.text_calls import OPENING_TAG
 from replay.actions.thinking import split_thinking
 from replay.endpoints import dialects
 from replay.endpoints.addresses import base_of
-from replay.endpoints.cuts import CutWatch, Reading
+from replay.endpoints.cuts import CutWatch, Reading, longer
 from replay.endpoints.garbled import own_reply
 from replay.endpoints.history import Wording
 from replay.endpoints.retries import Connection, Rejected, TransientError
 from replay.endpoints.token_budget import guess_tokens, guess_written
-from replay.errors import Fault
 from replay.protocols import Reply, Request
 from replay.records import Message
 from replay.secrets import mask_within, without_secrets
@@ -42,7 +41,7 @@ class Endpoint:
         self._settings = settings
         self._connection = Connection(settings, base_of(settings.url))
         self._extra = without_secrets(settings.extra_body) if is_strange(settings.url) else settings.extra_body
-        self._cuts = CutWatch(partial(self._count, _SHORT_QUESTION))
+        self._cuts = CutWatch(settings.url, partial(self._count, _SHORT_QUESTION))
         self._counts_replies = True
         self.refused: set[str] = set()
         """The fields that the server does not take, and that are no longer sent."""
@@ -73,11 +72,9 @@ class Endpoint:
     async def _require_whole(self, request: Request, reply: Reply) -> None:
         before = request.previous.cache if request.previous else None
         assert isinstance(reply.cache, Reading)
-        if await self._cuts.was_cut(request.messages, reply.cache, before, partial(self._count, request)):
-            raise Fault(
-                f"{self._settings.url} cut the conversation: it read only {reply.prompt_tokens:,} tokens of it. "
-                "Give the server a longer context, such as OLLAMA_CONTEXT_LENGTH=32768 for Ollama"
-            )
+        await self._cuts.require_whole(
+            request.messages, reply.cache, before, lambda filler: self._count(request, longer(request.messages, filler))
+        )
 
     async def _count(self, request: Request, messages: Sequence[Message]) -> int:
         """How many tokens the server reads of `messages`, or 0 if it does not say."""

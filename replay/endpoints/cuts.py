@@ -6,24 +6,28 @@ and a second request settles it.
 
 import asyncio
 import json
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from replay.actions.conversation import is_result
 from replay.actions.thinking import strip_thinking
+from replay.errors import Fault
 from replay.records import Message
 
 Counter = Callable[[Sequence[Message]], Awaitable[int]]
 """The server's count for some messages, or 0 if it gives none."""
+Recount = Callable[[str], Awaitable[int]]
+"""Its count for a request that is sent again, with this text added to the oldest message after the system prompt."""
 _SMALLEST_CONTEXT = 128
 """A smaller count is believed only if it is near the highest of several."""
-_NO_LETTERS = re.compile(r"[\W_]+")
 _LETTERS_PER_TOKEN = 6
 """Prose has about 4, and code and data have fewer."""
 _MARKS_PER_REPLY = 8
 _SLACK = 8
+_REMEMBERED_TEXTS = 2048
+"""Each request repeats the messages of the one before."""
 _FILLER = " and so on" * 20
 _HELLO = [Message(role="user", content="Hello.")]
 _HELLO_AGAIN = [*_HELLO, Message(role="assistant", content="Hello."), *_HELLO]
@@ -47,24 +51,23 @@ class Reading:
     @classmethod
     def of(cls, messages: Sequence[Message], completion: Any) -> "Reading":
         usage = completion.get("usage") or {}
-        details = usage.get("prompt_tokens_details")
+        details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
         fields = usage | (details if isinstance(details, dict) else {})
         cached = sum(n for name, n in fields.items() if "cache" in name and "miss" not in name and isinstance(n, int))
-        text = " ".join(message.content for message in messages if message.role != "assistant")
-        least = min(len(text.split()), _letters(text) // 4) // 2
+        heard = [message.content for message in messages if message.role != "assistant"]
+        least = min(sum(map(_words, heard)), sum(map(_letters, heard)) // 4) // 2
         said = [strip_thinking(m.content) for m in messages if m.role == "assistant" and not m.tool_calls]
         said += [call.function.arguments for message in messages for call in message.tool_calls]
-        whole = " ".join([text, *said])
-        likely = max(len(whole.split()), _letters(whole) // _LETTERS_PER_TOKEN)
-        tokens, provider = int(usage.get("prompt_tokens") or 0), str(completion.get("provider", ""))
+        likely = max(sum(map(_words, heard + said)), sum(map(_letters, heard + said)) // _LETTERS_PER_TOKEN)
+        tokens, provider = count_of(completion), str(completion.get("provider", ""))
         return cls(tokens, cached, provider, least, likely, len(messages))
 
 
 class CutWatch:
     """For one server."""
 
-    def __init__(self, count: Counter) -> None:
-        self._count = count
+    def __init__(self, url: str, count: Counter) -> None:
+        self._url, self._count = url, count
         self._lowest, self._peak = 0, Reading()
         self._ceiling = 0
         """The count at which it was last found to cut."""
@@ -74,8 +77,15 @@ class CutWatch:
         """Whether it counts more than the last message."""
         self._testing = asyncio.Lock()
 
-    async def was_cut(self, messages: Sequence[Message], now: Reading, before: object, again: Counter) -> bool:
-        """`before` is the conversation's last reading, if it has one. `again` counts with this request's tools."""
+    async def require_whole(self, messages: Sequence[Message], now: Reading, before: object, again: Recount) -> None:
+        """`before` is the conversation's last reading, if it has one."""
+        if await self._was_cut(messages, now, before, again):
+            raise Fault(
+                f"{self._url} cut the conversation: it read only {now.tokens:,} tokens of it. "
+                "Give the server a longer context, such as OLLAMA_CONTEXT_LENGTH=32768 for Ollama"
+            )
+
+    async def _was_cut(self, messages: Sequence[Message], now: Reading, before: object, again: Recount) -> bool:
         if not now.tokens or self._counts is False:
             return False
         peak, self._lowest = self._peak, min(self._lowest or now.tokens, now.tokens)
@@ -89,16 +99,16 @@ class CutWatch:
         stuck |= now.tokens == peak.tokens and abs(now.likely - peak.likely) > _SLACK
         if too_few and now.tokens < min(_SMALLEST_CONTEXT, last.tokens) and await self._counts_history():
             # Dropping whole messages may leave very little. So may a cache, but not once the opening has changed.
-            return await again(_longer(messages)) == now.tokens
+            return await again(_FILLER) == now.tokens
         if not (too_few or stuck or grown < now.likely - last.likely - _SLACK) or not await self._believed(now.tokens):
             return False
         if too_few:
             # A cache changes the count of a request that is sent again. A cut does not.
-            repeated = await again(messages) or now.tokens
+            repeated = await again("") or now.tokens
             if repeated < now.tokens:
                 self._counts = False
             return repeated == now.tokens
-        if await again(_longer(messages)) != now.tokens:
+        if await again(_FILLER) != now.tokens:
             return False
         self._ceiling = now.tokens
         return True
@@ -119,19 +129,31 @@ class CutWatch:
     async def _counts_text(self) -> bool:
         async with self._testing:
             if self._counts is None:
-                short, long = await self._count(_HELLO), await self._count(_longer(_HELLO))
+                short, long = await self._count(_HELLO), await self._count(longer(_HELLO, _FILLER))
                 self._counts = short < long if short and long else None
         return self._lowest < self._peak.tokens if self._counts is None else self._counts
 
 
+def count_of(completion: Any) -> int:
+    """On any of the three routes. It is 0 if the server does not say."""
+    usage = completion.get("usage") or {}
+    return int(usage.get("prompt_tokens") or usage.get("input_tokens") or 0)
+
+
+@lru_cache(_REMEMBERED_TEXTS)
+def _words(text: str) -> int:
+    return len(text.split())
+
+
+@lru_cache(_REMEMBERED_TEXTS)
 def _letters(text: str) -> int:
-    return len(_NO_LETTERS.sub("", text))
+    return sum(map(str.isalnum, text))
 
 
-def _longer(messages: Sequence[Message]) -> list[Message]:
+def longer(messages: Sequence[Message], filler: str) -> list[Message]:
     """The oldest message grows. A server that drops old messages does not count that, and nor does a full one."""
     oldest = next((n for n, message in enumerate(messages) if message.role != "system"), 0)
-    padded = messages[oldest].model_copy(update={"content": messages[oldest].content + _FILLER})
+    padded = messages[oldest].model_copy(update={"content": messages[oldest].content + filler})
     return [*messages[:oldest], padded, *messages[oldest + 1 :]]
 
 

@@ -1,7 +1,9 @@
 """Passes a program's calls on to a model's server, by the route that the program used."""
 
 import os
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,6 +12,7 @@ from pydantic_core import to_json
 
 from replay.endpoints import dialects
 from replay.endpoints.addresses import base_of
+from replay.endpoints.cuts import CutWatch, Reading, count_of
 from replay.endpoints.garbled import own_reply
 from replay.endpoints.retries import Connection, Rejected, TransientError
 from replay.endpoints.token_budget import guess_tokens, guess_written
@@ -17,8 +20,9 @@ from replay.errors import BadInput, Fatal
 from replay.importers.bodies import read_response
 from replay.programs.gateway import as_json
 from replay.programs.routes import ROUTES
-from replay.programs.routes.route import Body
+from replay.programs.routes.route import Body, is_system
 from replay.protocols import Reply, Request, Response, Wire
+from replay.records import Message, Tool
 from replay.secrets import mask, without_secrets
 from replay.settings.engines import AS_NAMED
 from replay.settings.keys import USUAL_VARIABLE, is_strange
@@ -89,6 +93,19 @@ class Upstream:
         return await self.connection(wire).persist(attempt)
 
 
+@dataclass(frozen=True)
+class _Read:
+    """A request, and the server's count of it."""
+
+    messages: tuple[Message, ...]
+    tools: Sequence[Tool]
+    reading: Reading
+
+    def is_continued_by(self, request: Request) -> bool:
+        """A program may shorten its own history, or hand it to an agent with other tools."""
+        return tuple(request.messages[: len(self.messages)]) == self.messages and request.tools == self.tools
+
+
 class Relay:
     """The actor of a program whose model is on a server. A request keeps its own sampling, and gains the seed."""
 
@@ -96,6 +113,7 @@ class Relay:
         self._settings, self._upstream = settings, Upstream(settings)
         self._extra = without_secrets(settings.extra_body) if is_strange(settings.url) else settings.extra_body
         self._seedless = {name for name, route in ROUTES.items() if not route.takes_seed}
+        self._cuts: dict[str, CutWatch] = {}
         self.refused: set[str] = set()
         self.greedy = False
         """Whether the program has asked for temperature 0."""
@@ -111,7 +129,35 @@ class Relay:
         # TOML has no null with which to take a field out.
         wire = replace(wire, body={key: value for key, value in body.items() if self._extra.get(key) != ""})
         self.greedy |= wire.body.get("temperature") == 0
-        return await self._upstream.connection(wire).persist(partial(self._ask, request, wire))
+        reply = await self._upstream.connection(wire).persist(partial(self._ask, request, wire))
+        if not reply.response or reply.response.status != 200:
+            return reply
+        read = _Read(tuple(request.messages), request.tools, Reading.of(request.messages, reply.response.body))
+        last = request.previous.cache if request.previous else None
+        before = last.reading if isinstance(last, _Read) and last.is_continued_by(request) else None
+        if wire.route not in self._cuts:
+            self._cuts[wire.route] = CutWatch(self._settings.url, partial(self._count_plain, wire))
+        await self._cuts[wire.route].require_whole(read.messages, read.reading, before, partial(self._recount, wire))
+        return replace(reply, cache=read)
+
+    async def _count_plain(self, wire: Wire, messages: Sequence[Message]) -> int:
+        """With the program's model, and nothing else of its request that is not required."""
+        required = {key: wire.body[key] for key in ("model", "max_tokens") if key in wire.body}
+        items = [{"role": message.role, "content": message.content} for message in messages]
+        return await self._count(replace(wire, body=ROUTES[wire.route].with_items(required, items)))
+
+    async def _recount(self, wire: Wire, filler: str) -> int:
+        route = ROUTES[wire.route]
+        items = list(route.items(wire.body))
+        oldest = next((n for n, item in enumerate(items) if "role" in item and not is_system(item)), None)
+        if filler and oldest is not None:
+            items[oldest] = items[oldest] | {"content": route.extended(items[oldest].get("content"), filler)}
+        return await self._count(replace(wire, body=route.with_items(wire.body, items)))
+
+    async def _count(self, wire: Wire) -> int:
+        with suppress(Rejected, TransientError):
+            return count_of((await self._upstream.send(wire)).body)
+        return 0
 
     async def _ask(self, request: Request, wire: Wire) -> Reply:
         try:

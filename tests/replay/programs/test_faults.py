@@ -7,6 +7,9 @@ import time
 import psutil
 import pytest
 
+from tests.model_server import answer
+from tests.replay.programs.conftest import HINT, clerk
+
 STRAY = """
 import subprocess
 child = subprocess.Popen(["sleep", "600"], start_new_session=True)
@@ -224,3 +227,22 @@ def test_the_doctor_shows_what_does_not_repeat(desk):
     assert "You are process" in said(
         desk.curator(*flags, "--actor-url", desk.server.url, "--outside", "shared", status=1)
     )
+
+
+@pytest.mark.parametrize("route", ["chat/completions", "responses", "messages"])
+def test_a_conversation_that_the_server_cut_is_quarantined_and_one_that_the_program_cut_is_not(desk, route):
+    def counting(heard):
+        body = answer(heard, clerk(heard) if "tools" in heard.body else "Hello.")
+        body["usage"]["prompt_tokens" if route == "chat/completions" else "input_tokens"] = min(
+            len(heard.text) // 4, 1024
+        )
+        return 200, body
+
+    desk.server.model = counting
+    long, short = (f"{HINT} {'Handle my case. ' * count}" for count in (400, 100))
+    desk.tasks({"route": route, "instruction": long}, {"route": route, "instruction": short, "compacts": True})
+    assert "cut the conversation: it read only 1,024 tokens" in said(desk.collect(status=3))
+    assert {one.task_id: one.verdict and one.verdict.passed for one in desk.stored("trajectories")} == {
+        "t0": None,
+        "t1": True,
+    }
