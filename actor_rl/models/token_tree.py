@@ -4,13 +4,13 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from os.path import commonprefix
 
 Span = tuple[int, int]
 
 
 def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
-    return len(commonprefix([one, other]))
+    differences = (n for n, (ours, theirs) in enumerate(zip(one, other, strict=False)) if ours != theirs)
+    return next(differences, min(len(one), len(other)))
 
 
 def distinct_tokens(sequences: Sequence[tuple[int, ...]]) -> int:

@@ -136,5 +136,5 @@ def _joined(segments: Sequence[Segment]) -> torch.Tensor:
 
 def _times(by_slot: torch.Tensor, by_head: torch.Tensor) -> torch.Tensor:
     """One product for each head, over all slots. Broadcasting would copy `by_head` for each slot."""
-    product = by_slot.transpose(0, 1).flatten(1, 2) @ by_head
-    return product.unflatten(1, (len(by_slot), -1)).transpose(0, 1)
+    product: torch.Tensor = by_slot.transpose(0, 1).flatten(1, 2) @ by_head
+    return torch.unflatten(product, 1, (len(by_slot), -1)).transpose(0, 1)

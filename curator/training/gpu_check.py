@@ -53,13 +53,14 @@ def trials(shape: Shape, tokens: int, device: torch.device) -> Iterator[Result]:
     """Each with a LoRA as CuratorRL's, gradient checkpointing, and a loss at every token. A group has 8 samples."""
     rng = random.Random(0)
     ids = tuple(rng.randrange(shape.vocab_size) for _ in range(tokens))
-    for name, prepare in {
+    prepared: dict[str, Callable[[PreTrainedModel, tuple[int, ...], Path], _Step]] = {
         "SFT step": _sft,
         "policy-gradient step": _policy_gradient,
         "step on a group": partial(_policy_gradient, group=_GROUP),
         "sampling a group": _sampling,
         "selector": _selector,
-    }.items():
+    }
+    for name, prepare in prepared.items():
         _forget_peak(device)
         try:
             with tempfile.TemporaryDirectory() as folder:
