@@ -47,10 +47,12 @@ _ZIP = b"PK\x03\x04"
 _UNKNOWN = "is in no known format: it holds no messages or steps. Import the agent's trace, or run it with --agent"
 
 
-def read_file(path: Path, executed: Sequence[Turn] = ()) -> Found:
-    """Never raises on what the file holds. `executed` is what AppWorld ran, if that is on record."""
+def read_file(path: Path, executed: Sequence[Turn] = (), events: Sequence[Path] = ()) -> Found:
+    """Never raises on what the file holds. `executed` is what AppWorld ran, if that is on record. With `events`, the
+    path is the folder of one episode of OpenHands, which has a file for each."""
     try:
-        for part in _read(path, executed):
+        items = (item for file in events for item in read_items(file))
+        for part in _one_episode(path, items, openhands.read_events) if events else _read(path, executed):
             if isinstance(part, Transcript):
                 part.source = part.source or str(path)
                 yield from (Skipped(path, f"{part.source} {what}") for what in part.left_out)
@@ -80,18 +82,6 @@ def _read(path: Path, executed: Sequence[Turn]) -> Found:
         del head
         return _read_json(path, executed)
     raise BadInput("is neither JSON nor an environment_io.md")
-
-
-def read_events(folder: Path, files: Sequence[Path]) -> Found:
-    """One episode of OpenHands, with a file for each event."""
-    try:
-        for part in _one_episode(folder, (item for file in files for item in read_items(file)), openhands.read_events):
-            if isinstance(part, Transcript):
-                part.source = str(folder)
-                part.find_task_in(folder.absolute().parent.name)
-            yield part
-    except (BadInput, OSError, RecursionError) as error:
-        yield Skipped(folder, str(error) if str(folder) in str(error) else f"{folder} {error}")
 
 
 def _read_json(path: Path, executed: Sequence[Turn]) -> Found:

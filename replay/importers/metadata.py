@@ -28,6 +28,7 @@ def describe(transcript: Transcript, record: dict[str, Any], request: dict[str, 
     transcript.find_task_in(*(id_in(record, key) or "" for key in _LOOSE_IDS))
     if any(turn.calls is not None for turn in transcript.turns):
         transcript.task_id = transcript.task_id or id_in(record, "instance_id", "metadata.instance_id", "question_ID")
+    transcript.instruction = instruction_in(record) or transcript.instruction
     transcript.model = first(request, str, *_MODELS) or transcript.model
     # Beside an episode, such names as `reasoning` are not fields of a request.
     own = {key: value for key, value in request.items() if key not in ("reasoning", "thinking") or not record}

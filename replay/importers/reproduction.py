@@ -35,11 +35,6 @@ class _Rerun:
     renewed: list[int]
     """The steps whose results had fresh ids or times. `outcomes` has the recorded ones in their place."""
 
-    @property
-    def ended(self) -> bool:
-        """By the agent's own code."""
-        return bool(self.outcomes) and self.outcomes[-1].ending is not None
-
 
 async def check_all(
     run: Run,
@@ -199,7 +194,8 @@ def _fill(check: Check, trajectory: Trajectory, rerun: _Rerun, task: Task) -> tu
         _completed(step, now, drifts=index in check.drift, has_prompt=origin.has_prompt)
         for index, (step, now) in enumerate(zip(rerun.steps, rerun.outcomes, strict=True))
     ]
-    if origin.interruption and not origin.verdict and not rerun.judgement.verdict.passed and not rerun.ended:
+    ended = any(outcome.ending for outcome in rerun.outcomes[-1:])
+    if origin.interruption and not origin.verdict and not rerun.judgement.verdict.passed and not ended:
         # The agent had not finished, so the failure would be that of the infrastructure.
         check = check.model_copy(update={"verdict": None, "reason": f"it gets no verdict: {origin.interruption}"})
     filled = [f"output {index}" for index in origin.missing_outputs]

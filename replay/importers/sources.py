@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from replay.errors import BadInput
-from replay.importers.detect import Found, read_events, read_file
+from replay.importers.detect import Found, read_file
 from replay.importers.experiment_folder import CONVERSATIONS, EXECUTIONS, LOGS, Experiments
 from replay.importers.formats.atif import TRIAL_RESULT, logs_of_trial
 from replay.importers.transcript import Skipped, Transcript, valid_task_id
@@ -62,7 +62,7 @@ class _Walk:
             return
         events = sorted((int(found[1]), entry) for entry in entries if (found := _EVENT.fullmatch(entry.name)))
         if folder.absolute().name == "events" and events and len(events) == len(entries):
-            yield from read_events(folder, [file for _, file in events])
+            yield from _named(folder, [file for _, file in events])
             return
         if TRIAL_RESULT in names and (own_logs := logs_of_trial(folder)):
             yield from self.read(own_logs)
@@ -91,11 +91,11 @@ def _named_agents_first(path: Path) -> tuple[bool, str]:
     return not os.path.isfile(path / "logs" / CONVERSATIONS[0]), path.name  # noqa: PTH113
 
 
-def _named(path: Path) -> Iterator[Transcript | Skipped]:
+def _named(path: Path, events: Sequence[Path] = ()) -> Found:
     """A single episode that does not name its task has it in the name of its file, or of its folder."""
     held: Transcript | None = None
     several = False
-    for part in read_file(path):
+    for part in read_file(path, events=events):
         if isinstance(part, Skipped):
             yield part
             continue

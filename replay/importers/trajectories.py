@@ -56,7 +56,7 @@ def import_paths(
             if isinstance(found, Skipped):
                 result.skipped.append(found)
                 continue
-            stated = valid_task_id(found.task_id) or (known and known.stated(found))
+            stated = found.task_id if known and found.task_id in known.ids else valid_task_id(found.task_id)
             found.task_id = stated or task_id or (known and known.find(found)) or found.guessed_task_id
             found.code_rule = given.code_rule if "code_rule" in chosen else found.code_rule
             try:

@@ -14,26 +14,23 @@ _NO_SYSTEM = "the log has no system prompt, so branches get that of its task"
 
 class KnownTasks:
     def __init__(self, tasks: TaskSet) -> None:
-        self._tasks, self._ids = tasks, tasks.task_ids()
+        self._tasks, self.ids = tasks, tasks.task_ids()
 
     @cached_property
     def _by_instruction(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for task_id in self._ids:
+        for task_id in self.ids:
             found[" ".join(self._tasks.task(task_id).instruction.split())].append(task_id)
         return dict(found)
-
-    def stated(self, transcript: Transcript) -> str | None:
-        return transcript.task_id if transcript.task_id in self._ids else None
 
     def find(self, transcript: Transcript) -> str | None:
         """The only task with the log's instruction, or else the one that the log or its path is named after."""
         alike = self._by_instruction.get(" ".join(transcript.instruction.split()), [])
         names = (own for name in transcript.names for own in (name, name.rpartition(".")[0], name.partition(".")[0]))
-        return alike[0] if len(alike) == 1 else next((name for name in names if name in self._ids), None)
+        return alike[0] if len(alike) == 1 else next((name for name in names if name in self.ids), None)
 
     def fit(self, trajectory: Trajectory) -> Trajectory:
-        known = trajectory.task_id in self._ids
+        known = trajectory.task_id in self.ids
         return fit_to(self._tasks.task(trajectory.task_id), trajectory) if known else trajectory
 
 

@@ -5,6 +5,7 @@ import itertools
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from replay.endpoints.dialects import content_text
@@ -69,9 +70,6 @@ def _split(body: str) -> tuple[str, str | None]:
 
 
 def _is_python(code: str) -> bool:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(code.strip())
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
+        return bool(ast.parse(code.strip()))
+    return False

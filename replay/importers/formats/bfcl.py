@@ -117,10 +117,8 @@ def _native_calls(content: Any) -> list[Call]:
 def _decoded_call(text: str) -> Call:
     """From Python text, of which only literals are read."""
     name, _, rest = content_text(text).partition("(")
-    try:
+    with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         call = ast.parse(f"f({rest}", mode="eval").body
         if isinstance(call, ast.Call) and not call.args:
             return read_call({"name": name, "args": {own.arg: ast.literal_eval(own.value) for own in call.keywords}})
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        pass
     return Call(name=name, arguments=rest.removesuffix(")"))

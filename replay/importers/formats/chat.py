@@ -66,9 +66,7 @@ def read_messages(given: list[Any], record: Any = None, *, calls_tools: bool = F
         dialogue.doubt(AS_TEXT)
     if len({_speaker(message) for message in messages if ROLES.get(role_of(message)) == "assistant"} - {None}) > 1:
         dialogue.doubt("several agents spoke in it, and a branch continues them as one")
-    transcript = dialogue.transcript.finish()
-    transcript.instruction = instruction or transcript.instruction
-    return transcript
+    return dialogue.transcript.finish()
 
 
 def _read_simulation(messages: list[Any], record: dict[str, Any], info: Any) -> Transcript:

@@ -51,8 +51,10 @@ class _Session:
             self._assistant(line, message)
         elif kind == "user":
             self._user(line, message.get("content") or first(line, str, "message"))
+        elif first(line, str, "attachment.type") == "queued_command":
+            self.dialogue.hear(line["attachment"].get("prompt"))
         elif kind == "attachment":
-            self._attachment(first(line, dict, "attachment") or {})
+            self.dialogue.doubt("its attachments, such as reminders and the output of hooks, are not imported")
         elif first(line, str, "subtype") in ("compact_boundary", "microcompact_boundary"):
             self.dialogue.doubt(COMPACTED)
         elif first(line, str, "subtype") == "local_command":
@@ -84,9 +86,3 @@ class _Session:
             self.dialogue.doubt(COMPACTED)
         self.dialogue.hear(content)
         self.dialogue.transcript.logged.append(line.get("message"))
-
-    def _attachment(self, attachment: dict[str, Any]) -> None:
-        if kind_of(attachment) == "queued_command":
-            self.dialogue.hear(attachment.get("prompt"))
-        else:
-            self.dialogue.doubt("its attachments, such as reminders and the output of hooks, are not imported")

@@ -34,11 +34,8 @@ def matches(record: Any) -> bool:
 
 
 def read(log: dict[str, Any], path: Path) -> Iterator[Transcript | Skipped]:
-    samples = first(log, list, "samples")
-    if not samples:
-        raise BadInput("is an Inspect log without samples")
-    for number, sample in enumerate(samples, start=1):
-        yield _or_skipped(log, sample, path, f"{path}, sample {id_in(sample, 'id') or number}")
+    samples = enumerate(first(log, list, "samples") or (), start=1)
+    return _samples(log, path, [(f"sample {id_in(sample, 'id') or number}", sample) for number, sample in samples])
 
 
 def read_archive(path: Path) -> Iterator[Transcript | Skipped]:
@@ -51,21 +48,26 @@ def read_archive(path: Path) -> Iterator[Transcript | Skipped]:
         names = dict.fromkeys(archive.namelist())
         if (header := next((name for name in _HEADERS if name in names), None)) is None:
             raise BadInput("is a zip archive, but not an Inspect log. Unpack it first.")
-        log = _member(archive, header)
-        if not (samples := [name for name in names if name.startswith("samples/") and name.endswith(".json")]):
-            raise BadInput("is an Inspect log without samples")
-        for name in samples:
-            if _CHUNK.search(name):
-                if name.endswith("/sample.json"):
-                    yield Skipped(path, f"{path}, {name} is a sample that is stored in chunks, which are not read")
-                continue
-            try:
-                yield _or_skipped(log, _member(archive, name), path, f"{path}, {name}")
-            except BadInput as error:
-                yield Skipped(path, f"{path} {error}")
+        samples = [name for name in names if name.startswith("samples/") and name.endswith(".json")]
+        whole = [(name, name) for name in samples if not _CHUNK.search(name) or name.endswith("/sample.json")]
+        yield from _samples(_member(archive, header), path, whole, archive)
+
+
+def _samples(
+    log: Any, path: Path, named: list[tuple[str, Any]], archive: zipfile.ZipFile | None = None
+) -> Iterator[Transcript | Skipped]:
+    if not named:
+        raise BadInput("is an Inspect log without samples")
+    for name, sample in named:
+        try:
+            yield replace(_sample(log, _member(archive, sample) if archive else sample), source=f"{path}, {name}")
+        except BadInput as error:
+            yield Skipped(path, f"{path}, {name} {error}")
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> Any:
+    if _CHUNK.search(name):
+        raise BadInput("is a sample that is stored in chunks, which are not read")
     info = archive.getinfo(name)
     if info.file_size > MAX_DOCUMENT_CHARS:
         raise BadInput(f"has a member {name} of over {MAX_DOCUMENT_CHARS >> 20} MiB")
@@ -83,13 +85,6 @@ def _open_zstd(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:
     stored: Any = copy.copy(info)
     stored.compress_type, stored.file_size, stored.CRC = zipfile.ZIP_STORED, info.compress_size, None
     return pyarrow.CompressedInputStream(pyarrow.BufferReader(archive.read(stored)), "zstd")
-
-
-def _or_skipped(log: Any, sample: Any, path: Path, where: str) -> Transcript | Skipped:
-    try:
-        return replace(_sample(log, sample), source=where)
-    except BadInput as error:
-        return Skipped(path, f"{where} {error}")
 
 
 def _sample(log: Any, sample: Any) -> Transcript:

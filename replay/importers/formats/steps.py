@@ -7,7 +7,7 @@ from replay.importers.bodies import read_request
 from replay.importers.dialogue import Dialogue, reasoning_in
 from replay.importers.formats.tool_chat import add_message, add_messages
 from replay.importers.messages import find_instruction
-from replay.importers.metadata import describe, instruction_in
+from replay.importers.metadata import describe
 from replay.importers.transcript import Transcript, Turn, fenced, first
 
 _CODE, _OUTPUT = ("code", "input", "action"), ("output", "observation")
@@ -26,8 +26,7 @@ def read(record: Any) -> Transcript | None:
         turn.added, turn.saw = (read_request({"messages": step.get(key)}).messages or None for key in ("added", "saw"))
         turns.append(turn)
     prompt = [message for message in read_request({"messages": record.get("messages")}).messages if message.content]
-    instruction = instruction_in(record) or find_instruction(prompt)
-    return describe(Transcript("steps", turns, prompt, instruction=instruction), record)
+    return describe(Transcript("steps", turns, prompt, instruction=find_instruction(prompt)), record)
 
 
 def _with_calls(record: dict[str, Any], steps: list[dict[str, Any]]) -> Transcript:
@@ -42,6 +41,4 @@ def _with_calls(record: dict[str, Any], steps: list[dict[str, Any]]) -> Transcri
         add_message(dialogue, {"role": "assistant", "tool_calls": step["calls"], **reply})
         dialogue.transcript.turns[-1].echo = reasoning_in(step.get("echo"))
         add_messages(dialogue, first(step, list, "followup") or [])
-    transcript = dialogue.transcript.finish()
-    transcript.instruction = instruction_in(record) or transcript.instruction
-    return transcript
+    return dialogue.transcript.finish()

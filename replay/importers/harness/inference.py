@@ -27,10 +27,10 @@ _VARIES = "the text around its outputs changes with the task or the step, and ne
 def learn_conventions(run: Run) -> None:
     """Bring each agent's settings, and how far they continue each of its trajectories, up to date with the run."""
     evidence = {name: _Evidence() for name in run.header.agents}
-    counts, marked = Counter[str](), set[str]()
+    fidelities, marked = dict[str, Fidelity](), set[str]()
     for trajectory in run.trajectories:
         if origin := trajectory.origin:
-            counts[origin.fidelity] += 1
+            fidelities[trajectory.id] = origin.fidelity
             marked.update([trajectory.id] if _VARIES in (origin.reason or "") else [])
             if trajectory.replayable:
                 evidence[trajectory.actor].add(trajectory)
@@ -40,9 +40,8 @@ def learn_conventions(run: Run) -> None:
     }
     run.update(agents=agents)
     for name in sorted(marked ^ {name for own in evidence.values() for name in own.frames.misfits()}):
-        before, after = _mark(run, run.find(name), varies=name not in marked)
-        counts.update({before: -1})
-        counts.update({after: 1})
+        fidelities[name] = _mark(run, run.find(name), varies=name not in marked)
+    counts = Counter(fidelities.values())
     note = (
         f"Of {counts.total()} imported trajectories, {counts['approximate']} can be replayed only approximately, and "
         f"{counts['not replayable']} not at all."
@@ -50,8 +49,7 @@ def learn_conventions(run: Run) -> None:
     run.note("import", note if counts.total() > counts["exact"] else None)
 
 
-def _mark(run: Run, trajectory: Trajectory, *, varies: bool) -> tuple[Fidelity, Fidelity]:
-    """Its fidelity before and after."""
+def _mark(run: Run, trajectory: Trajectory, *, varies: bool) -> Fidelity:
     origin = trajectory.origin
     assert origin
     doubts = [doubt for doubt in (origin.reason or "").split("; ") if doubt not in ("", _VARIES)] + [_VARIES] * varies
@@ -59,7 +57,7 @@ def _mark(run: Run, trajectory: Trajectory, *, varies: bool) -> tuple[Fidelity, 
         update={"fidelity": "approximate" if doubts else "exact", "reason": "; ".join(doubts) or None}
     )
     run.trajectories.put(trajectory.model_copy(update={"origin": now}))
-    return origin.fidelity, now.fidelity
+    return now.fidelity
 
 
 def _commonest(counts: Counter[T]) -> T | None:
