@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from replay.importers.shapes import as_text, decoded, kind_of, parts_of, snake_case
+from replay.importers.shapes import as_text, decoded, kind_of, messages_in, parts_of, snake_case
 from replay.importers.transcript import MOST_DOUBTS
 from replay.records import Value
 
@@ -20,6 +20,10 @@ _BOOKKEEPING = re.compile(
     r"|extra|raw|raw_data|artifact|actions|view|internal|annotations|citations|display_content|result_display"
     r"|description|encrypted_content|redacted_content|model_input_messages|action_output|stop_sequence|canonical_system|scope)$"
 )
+_SPOKEN = re.compile(
+    r"(?i)(response|reply|answer|completion|output|prediction|prompt|question|query|input|content|text|calls)s?$"
+)
+_GRADING = re.compile(r"(?i)expected|gold|truth|reference|target|solution|eval|judge|error|patch|note|instruction$")
 _FRAMING = re.compile(r"</?(?:tool_response|think)>|\ACalling tools:\n|\AObservation:\n|\Anull\Z")
 _ESCAPE = re.compile(rb"\\+(?:[nrtbf]|u00[01]\w)")
 _SPACED = bytes(code if code > 127 or chr(code).isalnum() else 32 for code in range(256))
@@ -29,10 +33,11 @@ def unread(what: str) -> str:
     return f"its {as_text(what)[:40].replace(';', ',')} content cannot be read"
 
 
-def unplaced(logged: Iterable[Any], kept: Iterable[Value], doubts: Collection[str]) -> list[str]:
+def unplaced(logged: Iterable[Any], kept: Iterable[Value], doubts: Collection[str], record: Any = None) -> list[str]:
     """The doubts, and one more for each field or part that holds words which were not kept.
 
     An entry of the log may say a thing twice, as LangChain's do their calls. Two entries need it kept twice.
+    The other fields of the `record` may repeat the entries.
     """
     found = dict.fromkeys(doubts)
     spare = Counter(_words(" ".join(value.model_dump_json() for value in kept)))
@@ -51,7 +56,21 @@ def unplaced(logged: Iterable[Any], kept: Iterable[Value], doubts: Collection[st
 
     for entry in logged:
         account(entry, "message", set())
+    for key, text in _beside(record, found) if isinstance(record, dict) else ():
+        if len(found) < MOST_DOUBTS and not spare.keys() >= set(_words(_FRAMING.sub(" ", text))):
+            found[unread(key)] = None
     return list(found)
+
+
+def _beside(record: dict[str, Any], named: Collection[str]) -> Iterator[tuple[str, str]]:
+    """What may have been said, outside a record's messages: a sentence, more messages, or a field named as speech."""
+    messages = messages_in(record)
+    for key, value in zip(record, map(decoded, record.values()), strict=True):
+        more = messages_in(value)
+        may_speak = more != messages if more else isinstance(value, str) or _SPOKEN.search(key)
+        if may_speak and not _GRADING.search(key):
+            texts = _texts({key: value}, key, named)
+            yield from ((key, text) for name, text in texts if _SPOKEN.search(name) or text.count(" ") > 1)
 
 
 def _words(text: str) -> list[bytes]:

@@ -149,10 +149,9 @@ def _supersede(folder: Path, successors: Mapping[str, str]) -> None:
 def _enrol(run: Run, agent: Agent) -> str:
     """The same model under other settings is another agent."""
     base, agents = agent.model or UNKNOWN, run.header.agents
-    for name in itertools.chain([base], (f"{base} ({number})" for number in itertools.count(2))):
-        if name not in agents:
-            run.update(agents=agents | {name: agent})
-            return name
-        if agents[name].model_copy(update={"settings": {}}).model_dump() == agent.model_dump():
-            return name
-    raise AssertionError("unreachable")
+    names = itertools.chain([base], (f"{base} ({number})" for number in itertools.count(2)))
+    given = agent.model_dump(exclude={"settings"})
+    name = next(own for own in names if agents.get(own, agent).model_dump(exclude={"settings"}) == given)
+    if name not in agents:
+        run.update(agents=agents | {name: agent})
+    return name

@@ -1,7 +1,6 @@
 """The body of one request to a model, or of its response, in any provider's shape."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from replay.importers.accounting import unplaced
 from replay.importers.dialogue import Dialogue
@@ -26,8 +25,7 @@ _SYSTEM = ("system", "system_prompt", "systemInstruction", "system_instruction",
 _TOOLS = ("tools", "functions", "toolConfig.tools", "config.tools")
 
 
-@dataclass(frozen=True)
-class Asked:
+class Asked(NamedTuple):
     messages: list[Message]
     tools: list[Tool]
     doubts: list[str]

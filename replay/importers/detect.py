@@ -25,7 +25,7 @@ from replay.importers.formats import (
     traces,
     verl,
 )
-from replay.importers.shapes import opens_chat
+from replay.importers.shapes import messages_in, opens_chat
 from replay.importers.spans import spans_in
 from replay.importers.transcript import TORN, Skipped, Transcript, Turn, first, task_id_in
 from replay.limits import MAX_DOCUMENT_CHARS, MAX_RECORDS_FILE_BYTES
@@ -96,11 +96,11 @@ def _read_json(path: Path, executed: Sequence[Turn]) -> Found:
     if bfcl.is_not_results(sample):
         raise BadInput(bfcl.NOT_RESULTS)
     for matches, read in _LINE_READERS:
-        if matches(sample) and not chat.messages_in(sample):
+        if matches(sample) and not messages_in(sample):
             return _one_episode(path, items, read)
-    if next(spans_in(sample), None) and not chat.messages_in(sample):
+    if next(spans_in(sample), None) and not messages_in(sample):
         return _traces(path, items)
-    if opens_chat(sample) and not chat.messages_in(sample):
+    if opens_chat(sample) and not messages_in(sample):
         return _one_episode(path, items, lambda lines: mini_swe_agent.read(own := [*lines]) or chat.read_messages(own))
     return _episodes(path, items)
 
@@ -167,6 +167,7 @@ def _records(path: Path, item: Item, value: Any, key: str = "", depth: int = 0, 
         return
     if transcript:
         transcript.source, transcript.entry = item.where, digest([transcript.entry, value])
+        transcript.record = value
         transcript.find_task_in(key)
         yield transcript
     elif depth < 3 and isinstance(value, list | dict):
@@ -177,7 +178,7 @@ def _records(path: Path, item: Item, value: Any, key: str = "", depth: int = 0, 
             entry = isinstance(inner, list) or task_id_in(name)
             found = list(_records(path, item, part, name, depth + 1, info)) if entry else []
             known = known or bool(found)
-            missed += not found and bool(isinstance(inner, list) or chat.messages_in(part))
+            missed += not found and bool(isinstance(inner, list) or messages_in(part))
             yield from found
         if known and missed:
             yield Skipped(path, f"{item.where} also holds {missed} record(s) in no known format, or under no task id")

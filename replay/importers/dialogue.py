@@ -144,6 +144,15 @@ class Dialogue:
         if turn is not self.last or turn.followup:
             self.doubt("a result came after a later message, and a branch is sent it before")
 
+    def end_with(self, output: str | None, marks: Iterable[str] = ("",)) -> None:
+        """What the last command printed, which a harness keeps apart. Of the calls that wait, it has one of `marks`."""
+        waiting = (call for call in (self.last and self.last.calls) or () if call.result is None)
+        call = next((own for own in waiting if any(mark in str(own.arguments) for mark in marks)), None)
+        if call and output:
+            self.result(call.id, output)
+        else:
+            self.hear(output)
+
     def _took_result(self, part: Any) -> bool:
         if kind_of(part) == "tool_result":
             self.result(part["id"], part["content"], failed=part["is_error"], name=part["name"])

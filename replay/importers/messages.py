@@ -31,8 +31,7 @@ def read_conversation(kind: str, raw: Sequence[Any], prompt_length: int = 0, ins
         for start, end in itertools.pairwise([*starts, len(messages)])
     ]
     prompt = messages[: starts[0]] if starts else messages
-    instruction = instruction or find_instruction(prompt)
-    return Transcript(kind, turns, prompt, instruction=instruction, doubts=[*doubts, *asked.doubts])
+    return Transcript(kind, turns, prompt, instruction=find_instruction(prompt), doubts=[*doubts, *asked.doubts])
 
 
 def find_instruction(prompt: Sequence[Message]) -> str:

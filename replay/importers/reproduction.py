@@ -52,7 +52,10 @@ async def check_all(
     async def check(trajectory_id: str) -> None:
         trajectory = run.find(trajectory_id)
         own = for_actor(engine, _actor_of(run, trajectory)) if shell else engine
-        result, completed = await check_one(own, identity, trajectory, _rules_to_try(run, trajectory))
+        # Other rules are tried only where the code was taken from the replies by a guess.
+        guessed = trajectory.origin is not None and not trajectory.origin.has_code
+        other_rules = guessed and "code_rule" not in run.header.agents[trajectory.actor].chosen
+        result, completed = await check_one(own, identity, trajectory, other_rules)
         if completed != trajectory:
             run.trajectories.put(completed)
         run.checks.put(result)
@@ -67,12 +70,6 @@ def _actor_of(run: Run, trajectory: Trajectory) -> ActorSettings:
     played, agent = run.header.actors.get(trajectory.actor), run.header.agents.get(trajectory.actor)
     stored = played.settings.get("actor") if played else agent.settings if agent else None
     return validate(ActorSettings, stored if isinstance(stored, dict) else {})
-
-
-def _rules_to_try(run: Run, trajectory: Trajectory) -> bool:
-    """Only where the code was taken from the replies by a guess."""
-    origin = trajectory.origin
-    return bool(origin and not origin.has_code and "code_rule" not in run.header.agents[trajectory.actor].chosen)
 
 
 async def check_one(

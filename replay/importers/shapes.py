@@ -19,9 +19,16 @@ ROLES: dict[str, Literal["system", "user", "assistant"]] = {
     **dict.fromkeys(("user", "human", "environment", "observation", *RESULT_ROLES), "user"),
     **dict.fromkeys(("assistant", "gpt", "ai", "model", "agent", "bot", "gemini", *CALL_ROLES), "assistant"),
 }
+_MESSAGES = (
+    *("messages", "chat_history", "task_history", "history", "conversation", "conversations", "trajectory"),
+    *("chat", "dialog", "dialogue", "turns", "steps", "messages.messages", "trajectory.messages"),
+    *("traj", "request.messages", "items", "contents", "request.contents", "events", "values.messages"),
+)
 _SPEAKER_KEYS = ("role", "from", "speaker")
 _CONTENT_KEYS = ("content", "contents", "value", "text", "parts", "message", "system_prompt")
 _CLASS_NAME = re.compile(r"(?<=.)message(chunk)?$")
+_EVENT = re.compile(r"(Text|MultiModal|Stop|Handoff|ToolCallSummary)Message")
+_EVENT_PARTS = {"ToolCallRequestEvent": "tool_use", "ToolCallExecutionEvent": "tool_result", "ThoughtEvent": "thinking"}
 KINDS = {"text", "thinking", "tool_use", "tool_result"}
 _CALL = re.compile(r"(tool_use|tool_call|^function_call)$")
 _RESULT = re.compile(r"(tool_result|tool_return|tool_call_response|function_response)$")
@@ -123,11 +130,21 @@ def unwrapped(message: Any) -> dict[str, Any]:
     """LangChain, OpenInference and Google's ADK keep a message within another object."""
     if not isinstance(message, dict):
         return {}
+    if "source" in message and (_EVENT.fullmatch(kind := kind_of(message)) or kind in _EVENT_PARTS):
+        return message | _from_autogen(message, _EVENT_PARTS.get(kind))
     for key in ("kwargs", "data", "message", "content"):
         inner = message.get(key)
         if isinstance(inner, dict) and inner.keys() & ({"parts"} if key == "content" else {"role", "content"}):
             return {name: value for name, value in message.items() if name != key} | inner
     return message
+
+
+def _from_autogen(event: dict[str, Any], kind: str | None) -> dict[str, Any]:
+    """Its `source` is who spoke, and its type tells the `kind` of its parts."""
+    parts = [own if isinstance(own, dict) else {"text": own} for own in as_list(event.get("content"))]
+    role = "user" if event["source"] == "user" or kind == "tool_result" else "assistant"
+    content = [{"type": kind} | part for part in parts]
+    return {"type": None, "role": role, "name": event["source"], "content": content, "usage": event.get("models_usage")}
 
 
 def role_of(message: Any) -> str:
@@ -138,6 +155,12 @@ def role_of(message: Any) -> str:
     elif not role and "parts" in own:
         role = "assistant" if own.get("kind") == "response" else "user"
     return role if role in ROLES else _CLASS_NAME.sub("", role.strip().lower().replace("-", "_"))
+
+
+def messages_in(record: Any) -> list[Any] | None:
+    found = [record] if isinstance(record, list) else (decoded(first(record, list | str, key)) for key in _MESSAGES)
+    lists = (own for own in found if own and isinstance(own, list))
+    return next((own for own in lists if any(map(opens_chat, own[:2]))), None)
 
 
 def opens_chat(entry: Any) -> bool:

@@ -19,7 +19,7 @@ from replay.importers.batch import UNKNOWN, Imported, open_batch
 from replay.importers.harness.output_wrapper import unwrap
 from replay.importers.sources import read_sources
 from replay.importers.transcript import Skipped, Transcript, Turn, valid_task_id
-from replay.importers.worlds import KnownTasks
+from replay.importers.worlds import KnownTasks, fit_to
 from replay.limits import MAX_OUTPUT_CHARS, MAX_RECORD_BYTES, MAX_STEPS
 from replay.protocols import TaskSet
 from replay.records import FAILURE, Agent, Fidelity, Message, Origin, Step, Trajectory
@@ -67,7 +67,8 @@ def import_paths(
             batch = batch or stack.enter_context(open_batch(folder, result))
             name = found.model or found.assumed_model or model
             agent = Agent(model=name, sampling=storable(found.sampling), code_rule=found.code_rule, chosen=chosen)
-            batch.store(known.fit(trajectory) if known else trajectory, agent, found)
+            task = tasks.task(trajectory.task_id) if tasks and known and trajectory.task_id in known.ids else None
+            batch.store(fit_to(task, trajectory) if task else trajectory, agent, found)
             result.worlds.update(filter(None, [found.world]))
             result.dropped_fields.update(found.dropped_fields)
     return result
@@ -176,7 +177,7 @@ def _guess_rule(turns: Sequence[Turn]) -> CodeRule:
 def _fidelity(transcript: Transcript, steps: Sequence[Step]) -> tuple[Fidelity, str | None]:
     sent = [message for step in steps for message in exchange(step, _VERBATIM)]
     # The last step is in no request.
-    doubts = unplaced(transcript.logged, [*transcript.prompt, *sent, *steps[-1:]], transcript.doubts)
+    doubts = unplaced(transcript.logged, [*transcript.prompt, *sent, *steps[-1:]], transcript.doubts, transcript.record)
     if any(not step.code and holds_call(step.reply, transcript.tools) for step in steps):
         doubts.append("a reply holds a call as text, in a form that is not read")
     if obstacle := transcript.obstacle or (None if transcript.task_id else _NO_TASK):

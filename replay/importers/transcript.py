@@ -119,7 +119,8 @@ class Transcript:
     names: list[str] = field(default_factory=list)
     """Of the record, its file and its folder. One may be the id of a task."""
     logged: list[Any] = field(default_factory=list)
-    """The entries of the conversation as the log has them. Each must be accounted for."""
+    """The entries of the conversation as the log has them. They, and the `record` around them, are accounted for."""
+    record: Any = None
     entry: str = ""
     """A digest of all that the log holds of this episode."""
 

@@ -29,10 +29,6 @@ class KnownTasks:
         names = (own for name in transcript.names for own in (name, name.rpartition(".")[0], name.partition(".")[0]))
         return alike[0] if len(alike) == 1 else next((name for name in names if name in self.ids), None)
 
-    def fit(self, trajectory: Trajectory) -> Trajectory:
-        known = trajectory.task_id in self.ids
-        return fit_to(self._tasks.task(trajectory.task_id), trajectory) if known else trajectory
-
 
 def fit_to(task: Task, trajectory: Trajectory) -> Trajectory:
     """A chat with no call looks like that of an agent that writes code. In a world with tools, it only talked."""

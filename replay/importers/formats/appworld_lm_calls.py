@@ -67,8 +67,6 @@ def read(calls: Iterable[Any], executed: Sequence[Turn] = ()) -> Transcript:
 
 def _episode(transcripts: Sequence[Transcript], executed: Sequence[Turn]) -> Transcript:
     """The one whose code ran. Or else the last attempt at each prompt, and of those the longest."""
-    if len(transcripts) == 1:
-        return transcripts[0]
     ran = {code for turn in executed if (code := bare(turn.code or ""))}
     if ran and _agreement(best := max(reversed(transcripts), key=lambda t: _agreement(t, ran)), ran):
         return best

@@ -12,7 +12,7 @@ from replay.errors import BadInput
 from replay.importers.bodies import read_request
 from replay.importers.shapes import as_list, as_text, read_call
 from replay.importers.transcript import Transcript, Turn, count, first
-from replay.records import Call, Message
+from replay.records import Call
 from replay.worlds.bfcl.task_ids import TASK_ID, scenario_of, split_of
 
 NOT_RESULTS = "holds BFCL's scores or tasks. The episodes are in the files under result/."
@@ -45,7 +45,9 @@ def read(record: Any, path: Path) -> Transcript | None:
         transcript.turns = [_bare_step(step) for turn in record["result"] for step in as_list(turn)]
         return transcript
     for number, turn in enumerate(part for part in log if isinstance(part, dict)):
-        asked = _messages(turn.get("begin_of_turn_query"))
+        if not isinstance(query := turn.get("begin_of_turn_query"), list):
+            raise BadInput("has a turn without its begin_of_turn_query")
+        asked = read_request({"messages": query}).messages
         if transcript.turns:
             transcript.turns[-1].followup += asked
         else:
@@ -67,12 +69,6 @@ def _model_in(path: Path) -> str | None:
     folder = path.absolute().parent
     older = folder.name if folder.parent.name.startswith("result") else ""
     return (folder.parent.name if folder.name == "multi_turn" else older).replace("_", "/", 1) or None
-
-
-def _messages(given: Any) -> list[Message]:
-    if not isinstance(given, list):
-        raise BadInput("has a turn without its begin_of_turn_query")
-    return read_request({"messages": given}).messages
 
 
 def _step(entries: Any) -> Turn:

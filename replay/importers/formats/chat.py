@@ -7,29 +7,19 @@ from replay.importers import shapes
 from replay.importers.bodies import replies_in, system_apart, tools_in
 from replay.importers.dialogue import TAKEN_BACK, Dialogue
 from replay.importers.formats import claude_code
-from replay.importers.formats.tool_chat import AS_TEXT, add_message, add_messages, has_tagged_calls
+from replay.importers.formats.tool_chat import AS_TEXT, UNLOGGED, add_message, add_messages, has_tagged_calls
 from replay.importers.messages import read_conversation
 from replay.importers.metadata import describe, instruction_in
-from replay.importers.shapes import ROLES, decoded, has_calls, is_item, is_memory_step, kind_of, role_of, unwrapped
+from replay.importers.shapes import ROLES, as_list, content_of, decoded, has_calls, is_item, kind_of, role_of, text_of
 from replay.importers.transcript import FAILED_CALL, Transcript, count, first
+from replay.records import Message
 
-_MESSAGES = (
-    *("messages", "chat_history", "task_history", "history", "conversation", "conversations", "trajectory"),
-    *("chat", "dialog", "dialogue", "turns", "steps", "messages.messages", "trajectory.messages"),
-    *("traj", "request.messages", "items", "contents", "request.contents", "events", "values.messages"),
-)
-_TEAM = "several agents spoke in it, and a branch continues one. Run the team as a program, with --agent"
-
-
-def messages_in(record: Any) -> list[Any] | None:
-    found = [record] if isinstance(record, list) else (decoded(first(record, list | str, key)) for key in _MESSAGES)
-    lists = (own for own in found if own and isinstance(own, list))
-    return next((own for own in lists if any(map(shapes.opens_chat, own[:2]))), None)
+_TEAM = "several agents spoke in it, and a branch continues them as one. Run the team with --agent to keep them apart"
 
 
 def read(record: Any, info: Any = None) -> Transcript | None:
     """`info` is what a file says of all its records."""
-    if (messages := messages_in(record)) is None:
+    if (messages := shapes.messages_in(record)) is None:
         return None
     record = record if isinstance(record, dict) else {}
     if any(kind_of(line) == "assistant" and claude_code.matches(line) for line in messages):
@@ -44,16 +34,17 @@ def read(record: Any, info: Any = None) -> Transcript | None:
 
 def read_messages(given: list[Any], record: Any = None, *, calls_tools: bool = False) -> Transcript:
     """Of an agent that calls tools if it made a call, or was offered tools and wrote no code."""
-    request, instruction = first(record, dict, "request"), instruction_in(record)
-    tools = tools_in(record) or tools_in(request)
+    request = first(record, dict, "request")
     opening = system_apart(record, given) or system_apart(request, given)
     length = count(record, "num_prompt_messages", "num_instruction_messages")
     length += len(opening) if length else 0
-    messages, tagged = [*opening, *given, *_reply_apart(record, given)], has_tagged_calls(given)
+    messages = [*opening, *given, *_reply_apart(record, given)]
+    tools = tools_in(record) or tools_in(request) or _tagged_tools(next(iter(messages), None))
+    tagged = has_tagged_calls(messages)
     if not (calls_tools or tagged or has_calls(messages) or first(record, list, "traj")):
         if _is_team(messages, record):
-            return _read_team(messages, instruction or first(record, str, "question") or "")
-        transcript = read_conversation("chat", messages, length, instruction)
+            return _read_team(messages, first(record, str, "question") or "")
+        transcript = read_conversation("chat", messages, length, instruction_in(record))
         if not tools or any(len(turn.added or ()) > 1 and "```" in turn.reply for turn in transcript.turns):
             return transcript
     dialogue = Dialogue("responses" if any(map(is_item, messages)) else "chat")
@@ -62,10 +53,11 @@ def read_messages(given: list[Any], record: Any = None, *, calls_tools: bool = F
     add_messages(dialogue, messages[:examples], tagged=tagged)
     dialogue.end_examples()
     add_messages(dialogue, messages[examples:], tagged=tagged)
-    if any(map(is_memory_step, messages)):
+    _share_listed_results(dialogue)
+    if any(map(shapes.is_memory_step, messages)):
         dialogue.doubt(AS_TEXT)
     if len({_speaker(message) for message in messages if ROLES.get(role_of(message)) == "assistant"} - {None}) > 1:
-        dialogue.doubt("several agents spoke in it, and a branch continues them as one")
+        _as_team(dialogue.transcript)
     return dialogue.transcript.finish()
 
 
@@ -87,7 +79,7 @@ def is_gemini_session(line: Any) -> bool:
 def read_gemini_session(lines: Iterable[Any]) -> Transcript:
     """Of Gemini CLI: one object with `messages`, or lines that add, replace and take back messages."""
     by_id: dict[str | int, Any] = {}
-    doubts = ["Gemini CLI logs neither its system prompt nor its tool schemas"]
+    doubts = [UNLOGGED["gemini"]]
     for line in lines:
         for message in first(line, list, "messages", "$set.messages") or ([line] if kind_of(line) else ()):
             by_id[first(message, str, "id") or len(by_id)] = message
@@ -100,6 +92,23 @@ def read_gemini_session(lines: Iterable[Any]) -> Transcript:
     return transcript
 
 
+def _tagged_tools(system: Any) -> list[Any]:
+    """Within <tools>, Hermes has a list of schemas, and Qwen one in each line."""
+    blocks = [piece.rpartition("<tools>")[2] for piece in text_of(content_of(system)).split("</tools>")[:-1]]
+    texts = (text for block in blocks for text in (block, f"[{','.join(block.strip().splitlines())}]"))
+    found = (as_list(decoded(text, python=True)) for text in texts)
+    return next((tools for tools in found if tools and all(isinstance(tool, dict) for tool in tools)), [])
+
+
+def _share_listed_results(dialogue: Dialogue) -> None:
+    """ShareGPT's calls have no ids, and one observation lists the results of parallel ones."""
+    for calls in (turn.calls for turn in dialogue.transcript.turns if turn.calls and turn.calls[1:]):
+        results, waiting = as_list(decoded(calls[0].result)), [c for c in calls if not c.id and c.result is None]
+        if len(results) == len(calls) == len(waiting) + 1:
+            calls[:] = [c.model_copy(update={"result": shapes.as_text(r)}) for c, r in zip(calls, results, strict=True)]
+            dialogue.doubt(AS_TEXT)
+
+
 def _greeting(messages: Sequence[Any]) -> int:
     """Where a reply ends that stands before the user's first word. The harness wrote it, as τ²-bench's does."""
     at = next((at for at, message in enumerate(messages) if ROLES.get(role_of(message)) != "system"), 0)
@@ -110,7 +119,7 @@ def _greeting(messages: Sequence[Any]) -> int:
 
 def _speaker(message: Any) -> Any:
     keys = ("name", "author") if role_of(message) in ROLES else ("role", "from", "speaker")
-    return first(unwrapped(message), str, *keys)
+    return first(shapes.unwrapped(message), str, *keys)
 
 
 def _is_team(messages: Sequence[Any], record: Any) -> bool:
@@ -124,20 +133,31 @@ def _is_team(messages: Sequence[Any], record: Any) -> bool:
 def _read_team(messages: Sequence[Any], question: str) -> Transcript:
     dialogue = Dialogue("team")
     for message in messages:
-        speaker = _speaker(message)
-        if speaker and speaker.lower() not in ("user", "human"):
-            add_message(dialogue, unwrapped(message) | {"role": "assistant"})
-            turn = dialogue.transcript.turns[-1]
-            turn.reply = f"{speaker}: {turn.reply}"
-        else:
+        if (speaker := _speaker(message) or "user").lower() in ("user", "human"):
             add_message(dialogue, message)
-    transcript = dialogue.transcript.finish()
-    transcript.instruction, transcript.obstacle = question or transcript.instruction, _TEAM
+            continue
+        if not dialogue.last and question not in "".join(own.content for own in dialogue.transcript.prompt):
+            dialogue.hear(question)
+        add_message(dialogue, shapes.unwrapped(message) | {"role": "assistant"})
+        dialogue.transcript.turns[-1].reply = f"{speaker}: {dialogue.transcript.turns[-1].reply}"
+    transcript = _as_team(dialogue.transcript.finish())
+    transcript.instruction = question or transcript.instruction
+    return transcript
+
+
+def _as_team(transcript: Transcript) -> Transcript:
+    """The next agent hears a reply as the user's. Else BASE would end in a reply, and only HINT ask for another."""
+    for turn in transcript.turns[:-1]:
+        if not turn.calls and not turn.followup:
+            turn.added = [Message(role="user", content=turn.reply)]
+    transcript.doubt(_TEAM)
     return transcript
 
 
 def _reply_apart(record: Any, given: list[Any]) -> list[Any]:
     """A log of a request has the last reply in its response."""
-    response = first(record, dict, "response") or record
+    response = first(record, dict | str, "response", "completion") or record
+    said = [text_of(content_of(own)).strip() for own in given if ROLES.get(role_of(own)) == "assistant"]
     answered = first(response, object, "choices", "candidates", "output.message") or role_of(response) == "assistant"
-    return replies_in(response) if answered and ROLES.get(role_of(given[-1])) != "assistant" else []
+    is_new = answered or (isinstance(response, str) and [response.strip()] != said[-1:])
+    return replies_in(response) if is_new and ROLES.get(role_of(given[-1])) != "assistant" else []

@@ -10,11 +10,10 @@ from replay.importers.shapes import kind_of
 from replay.importers.transcript import FAILED_CALL, Transcript, Turn, first
 
 _SESSION_KEYS = {"sessionId", "session_id", "parentUuid", "leafUuid", "summary", "messageId"}
-_SPEAKERS = ("user", "assistant")
 
 
 def matches(line: Any) -> bool:
-    if kind_of(line) in _SPEAKERS:
+    if kind_of(line) in ("user", "assistant"):
         return first(line, object, "message.content") is not None
     return bool(kind_of(line)) and bool(line.keys() & _SESSION_KEYS) and "role" not in line
 

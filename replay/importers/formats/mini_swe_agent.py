@@ -1,6 +1,5 @@
 """mini-swe-agent's .traj.json. Version 1 writes a command into each reply, and version 2 calls a `bash` tool."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from replay.actions.shell import BASH_TOOL, SUBMIT_MARKS, command_in, exit_status_in, template_problem
@@ -18,29 +17,26 @@ KIND = "mini-swe-agent"
 _TEMPLATES = ("model.observation_template", "agent.action_observation_template")
 
 
-def is_own(messages: Sequence[Any]) -> bool:
-    """In early files and in data sets, only the prompt or the last message tells the harness."""
-    told = any(mark in str(content_of(message)) for message in messages[:2] for mark in SUBMIT_MARKS)
-    return told or any(role_of(message) == "exit" for message in messages[-1:])
-
-
 def read(record: Any) -> Transcript | None:
     messages = record if isinstance(record, list) else first(record, list, "messages")
     named = (first(record, str, "trajectory_format") or "").startswith(KIND) or first(record, str, "info.mini_version")
-    told = messages and is_own(messages) and (messages is record or "info" in record or not has_calls(messages))
-    if messages is None or not (named or told):
+    if messages is None:
+        return None
+    # In early files and in data sets, only the prompt or the last message tells the harness.
+    told = any(mark in str(content_of(message)) for message in messages[:2] for mark in SUBMIT_MARKS)
+    told = told or "exit" in map(role_of, messages[-1:])
+    if not named and not (told and (messages is record or "info" in record or not has_calls(messages))):
         return None
     dialogue, config = Dialogue(KIND), first(record, dict, "info.config")
     status = first(record, str, "info.exit_status")
     for message in messages:
         if role_of(message) == "exit":
             status = first(message, str, "extra.exit_status") or status
-            _add_submission(dialogue, first(message, str, "extra.submission"))
+            dialogue.end_with(first(message, str, "extra.submission"), SUBMIT_MARKS)
         else:
             _add(dialogue, message)
     calls = has_calls(messages) or any(turn.calls for turn in dialogue.transcript.turns)
-    transcript = dialogue.transcript.finish(as_text=not calls)
-    transcript = describe(transcript, record if isinstance(record, dict) else {})
+    transcript = describe(dialogue.transcript.finish(as_text=not calls), record if isinstance(record, dict) else {})
     transcript.task_id = transcript.task_id or id_in(record, "instance_id", "info.instance_id")
     transcript.model = first(config, str, "model.model_name") or transcript.model
     transcript.verdict = transcript.verdict or read_verdict(first(record, dict, "info") or {})
@@ -64,16 +60,6 @@ def _add(dialogue: Dialogue, message: Any) -> None:
         for choice in (first(response, list, "choices") or [])[:1]:
             dialogue.think_aside(dialogue.last, first(choice, dict, "message"))
         add_reply(dialogue, dialogue.last, {key: response.get(key) for key in ("usage", "model")}, None)
-
-
-def _add_submission(dialogue: Dialogue, submission: str | None) -> None:
-    """It is what the submitting command printed. That command's call has no other result."""
-    if submission and dialogue.last and dialogue.last.calls:
-        waiting = [call for call in dialogue.last.calls if call.result is None]
-        if call := next((c for c in waiting if any(mark in str(c.arguments) for mark in SUBMIT_MARKS)), None):
-            dialogue.result(call.id, submission)
-            return
-    dialogue.hear(submission)
 
 
 def _task(transcript: Transcript, template: str | None) -> str:

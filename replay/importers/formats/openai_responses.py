@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from replay.importers.accounting import unread
 from replay.importers.dialogue import EARLIER_CALLS, Dialogue
 from replay.importers.formats.tool_chat import add_messages
 from replay.importers.metadata import describe
@@ -30,8 +29,6 @@ def read(record: Any) -> Transcript | None:
         dialogue.end_examples()
     dialogue.running = None
     add_messages(dialogue, output or [], joins=True)
-    if output is None and first(record, str | dict, "output"):
-        dialogue.doubt(unread("output"))
     if first(record, str, "response.previous_response_id", "previous_response_id"):
         dialogue.doubt("its earlier turns were kept by the provider, and are not in the log")
     transcript = describe(dialogue.transcript.finish(), record, request)

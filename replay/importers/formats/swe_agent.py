@@ -34,13 +34,19 @@ def read(record: Any) -> Transcript | None:
             actions.append((first(message, str, "action") or "").strip())
             if (thought := (first(message, str, "thought") or "").strip()) not in dialogue.last.reply:
                 dialogue.think(dialogue.last, thought)
-    _add_last_output(dialogue, steps, actions)
+    # The history ends before the output of the command that ended the episode.
+    if steps and [(first(steps[-1], str, "action") or "").strip()] == actions[-1:] and (last := dialogue.last):
+        unanswered = any(call.result is None for call in last.calls) if last.calls else not last.followup
+        dialogue.end_with(first(steps[-1], str, "observation") if unanswered else None)
     if sum(bool(first(step, str, "response")) for step in steps) > len(dialogue.transcript.turns):
         dialogue.doubt(_ASKED_AGAIN)
     processors = first(config, object, "agent.history_processors", "agent.history_processor")
     if any(name in str(processors) for name in _SHORTENING):
         dialogue.doubt(COMPACTED)
-    transcript = dialogue.transcript.finish() if has_calls(history[examples:]) else _with_commands(dialogue, actions)
+    transcript = dialogue.transcript.finish(as_text=(writes_commands := not has_calls(history[examples:])))
+    transcript.obstacle = _OWN_COMMANDS if writes_commands else None
+    for turn, action in zip(transcript.turns, actions if writes_commands else (), strict=False):
+        turn.code = action
     transcript.instruction = first(config, str, "problem_statement.text") or stated_task(transcript.prompt[shown:])
     transcript.task_id = id_in(record, "instance_id") or first(config, str, "problem_statement.id")
     transcript.model = first(config, str, "agent.model.name") or first(record, str, "model_name", "model")
@@ -59,22 +65,3 @@ def _history_of(steps: list[Any]) -> list[Any]:
     replies = ({"role": "assistant", "content": s["response"]} | {k: s.get(k) for k in _BESIDE_REPLY} for s in steps)
     outputs = ({"role": "user", "content": step.get("observation")} for step in steps)
     return [message for pair in zip(replies, outputs, strict=True) for message in pair]
-
-
-def _add_last_output(dialogue: Dialogue, steps: list[Any], actions: list[str]) -> None:
-    """The history ends before the output of the command that ended the episode."""
-    last, output = dialogue.last, first(steps[-1], str, "observation") if steps else None
-    if not last or not output or [(first(steps[-1], str, "action") or "").strip()] != actions[-1:]:
-        return
-    if any(call.result is None for call in last.calls or ()):
-        dialogue.result(None, output)
-    elif not last.calls and not last.followup:
-        dialogue.hear(output)
-
-
-def _with_commands(dialogue: Dialogue, actions: list[str]) -> Transcript:
-    transcript = dialogue.transcript.finish(as_text=True)
-    for turn, action in zip(transcript.turns, actions, strict=False):
-        turn.code = action
-    transcript.obstacle = _OWN_COMMANDS
-    return transcript

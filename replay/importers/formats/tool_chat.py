@@ -14,6 +14,11 @@ from replay.importers.transcript import Turn, first
 from replay.protocols import Reply
 
 AS_TEXT = "its agent was sent its calls or their results as text, and a branch is sent them as tool messages"
+UNLOGGED = {
+    "gemini": "Gemini CLI logs neither its system prompt nor its tool schemas",
+    "TextMessage": "AutoGen logs neither its agents' system prompts nor their tool schemas",
+}
+"""By the type of a message that only that harness writes."""
 _TAGGED_CALL = re.compile(r"<tool_call>\s*(\{|\[|<function=)|^<function=", re.MULTILINE)
 _TAGGED_RESULTS = re.compile(r"<tool_response>\n?|\n?</tool_response>")
 
@@ -26,13 +31,15 @@ def has_tagged_calls(messages: Sequence[Any]) -> bool:
 
 def add_messages(dialogue: Dialogue, messages: Sequence[Any], *, joins: bool = False, tagged: bool = False) -> None:
     joins = joins or any(map(shapes.is_item, messages))
-    for message in messages:
-        add_message(dialogue, message, joins=joins)
+    for before, message in zip([None, *messages], messages, strict=False):
+        add_message(dialogue, message, joins=joins or kind_of(before) == "ThoughtEvent")
         if tagged and (turn := dialogue.last) and not turn.calls and _TAGGED_CALL.search(turn.reply):
             reply = with_calls_read(Reply(turn.reply, 0), dialogue.transcript.tools)
             turn.reply, turn.written = reply.text, reply.written
             for call in reply.calls:
-                dialogue.call(turn, call)
+                # Hermes' own prompt shows a call in Python's quotes.
+                quoted = shapes.read_call(decoded(call.arguments, python=True))
+                dialogue.call(turn, quoted if quoted.name and not call.name else call)
             dialogue.doubt(AS_TEXT)
 
 
@@ -58,6 +65,8 @@ def add_message(dialogue: Dialogue, entry: Any, *, joins: bool = False) -> None:
             if role not in ROLES:
                 dialogue.doubt(f"a message whose role is {role[:40].replace(';', ',')!r} is kept as the user's")
     dialogue.transcript.logged.append(entry)
+    if kind_of(entry) in UNLOGGED:
+        dialogue.doubt(UNLOGGED[kind_of(entry)])
 
 
 def add_reply(dialogue: Dialogue, turn: Turn, message: dict[str, Any], content: Any) -> None:

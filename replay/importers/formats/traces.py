@@ -43,22 +43,25 @@ def _read_trace(trace: dict[str, Span], known: list[Conversation]) -> bool:
     outer = {above for span in calls for above in _above(span, trace)}
     root = min(trace.values(), key=lambda span: span.parent in trace)
     reach: dict[Conversation, list[int]] = {}
-    lost, failed = [], False
+    lost, failed = [], None
     for position, span in enumerate(trace.values()):
         here = [*itertools.islice(reversed(reach), _OPEN_CONVERSATIONS)]
         if span in calls and span not in outer:
             reach.setdefault(_add_call(span, here, known, root), []).append(position)
-            failed = False
+            failed = None
         elif span.kind == "tool" and not any(_add_result(span, own.transcript) for own in here):
             lost.append(f"its trace has a run of {span.tool[:40]} that answers no call")
         elif span.kind == "model" and span not in outer and not calls.intersection(_above(span, trace)):
-            failed = span.failed
+            failed = span if span.failed else None
             lost += [] if failed else ["its trace has a model call without its reply"]
     if main := max(reach, key=lambda own: reach[own][-1] - reach[own][0], default=None):
         main.transcript.doubt(*lost)
         if failed:
             main.transcript.interrupt(FAILED_CALL)
-            main.transcript.doubt("the request of its failed call is not read")
+            asked = read_request(failed.request(), joined=True)
+            if goes_on := main.goes_on_in(asked.messages):
+                main.transcript.turns[-1].added = asked.messages[len(main.request) :]
+            main.transcript.doubt(*(asked.doubts if goes_on else ["the request of its failed call is not read"]))
         for other in reach.keys() - {main}:
             other.transcript.obstacle, other.transcript.verdict = _BESIDE, None
     return not reach and any(span.kind == "model" for span in trace.values())

@@ -91,16 +91,14 @@ class _Evidence:
                 continue
             self._rules.update(rule for rule in RULES if extract_code(step.reply, rule).split() == step.code.split())
             if step.added and len(step.added) > 1:
-                self._add_reply(step.added[0].content)
+                said = step.added[0].content
+                self._kept_thinking |= strip_thinking(said) != said.strip()
+                self._kept_more |= not cut_after_code(said).startswith(said.rstrip())
+                self._suffixes[said[len(said.rstrip()) :]] += 1
                 frame = self._add_output(step, step.added[1].content)
                 # A reply without code is often answered by a nudge, which is no output.
                 if frame and step.code:
                     self.frames.add(trajectory, *frame)
-
-    def _add_reply(self, said: str) -> None:
-        self._kept_thinking |= strip_thinking(said) != said.strip()
-        self._kept_more |= not cut_after_code(said).startswith(said.rstrip())
-        self._suffixes[said[len(said.rstrip()) :]] += 1
 
     def _add_output(self, step: Step, observation: str) -> tuple[str, str] | None:
         """What stands before and after the output, if all of that was found."""

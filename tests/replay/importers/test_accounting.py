@@ -96,6 +96,36 @@ def test_escapes_and_bookkeeping_are_no_loss(one):
     assert one(log).origin.fidelity == "exact"
 
 
+@pytest.mark.parametrize("key", ["response", "completion"])
+def test_a_last_reply_may_be_plain_text_beside_the_messages(one, key):
+    log = openai_chat(Talk("S", "T", [Reply("Look.", calls=[("ls", "a")])]))
+    trajectory = one(log | {key: "Only a."})
+    assert ([step.reply for step in trajectory.steps], trajectory.origin.fidelity) == (["Look.", "Only a."], "exact")
+    assert len(one(log | {key: "Look."}).steps) == 1
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"response": "Unheard."},
+        {"response": {"text": "Unheard."}},
+        {"finalAnswer": "42"},
+        {"hologram": "Nobody has heard this."},
+        {"later": [said("user", "Unheard.")]},
+        {"retry": json.dumps({"messages": [said("user", "Unheard.")]})},
+    ],
+)
+@pytest.mark.parametrize("write", [openai_chat, WITH_CALLS["ATIF"], WITH_CALLS["mini-swe-agent 2"]])
+def test_what_was_said_beside_the_messages_is_named(one, write, beside):
+    reason = one(write(TALK) | beside, task_id="t").origin.reason
+    assert f"its {next(iter(beside))} content cannot be read" in reason
+
+
+def test_a_records_labels_grading_and_repeats_are_no_loss(one):
+    beside = {"domain": "customer support", "expected_answer": "It is two.", "info": {"goal": "Not for the agent."}}
+    assert one(openai_chat(TALK) | beside | {"final_answer": "MarkA", "question": "Mark1"}).origin.fidelity == "exact"
+
+
 def test_only_identical_entries_are_repeats(tmp_path):
     log = openai_chat(TALK)
     other_result = json.loads(json.dumps(log).replace("Mark5", "Other"))

@@ -163,8 +163,63 @@ def test_smolagents_steps_and_messages_give_the_same_episode(one):
 )
 def test_each_word_of_a_teams_agents_is_a_step(one, history):
     trajectory = one({"question": "How many?", "question_ID": "q", "is_correct": False, "history": history})
-    assert [step.reply for step in trajectory.steps] == ["Lead: Plan.", "Hand: Act."] and not trajectory.replayable
+    assert [step.reply for step in trajectory.steps] == ["Lead: Plan.", "Hand: Act."]
     assert (trajectory.task_id, trajectory.instruction, trajectory.failed) == ("q", "How many?", True)
+    heard = [(message.role, message.content) for message in seen_at(trajectory, 1, ActorSettings())]
+    assert heard == [("user", "How many?"), ("user", "Lead: Plan.")]
+    assert trajectory.origin.fidelity == "approximate" and ";" not in trajectory.origin.reason
+
+
+def test_autogens_events_are_replies_calls_and_results(one):
+    def event(kind, source, content):
+        return {"type": kind, "source": source, "content": content, "models_usage": None, "metadata": {}}
+
+    calls = [{"id": name, "name": "bash", "arguments": json.dumps({"command": name})} for name in ("ls", "pwd")]
+    answers = [
+        {"call_id": name, "name": "bash", "content": name * 2, "is_error": name == "ls"} for name in ("pwd", "ls")
+    ]
+    events = [
+        event("TextMessage", "user", "Go."),
+        event("TextMessage", "lead", "Look around."),
+        event("ThoughtEvent", "hand", "Hm."),
+        event("ToolCallRequestEvent", "hand", calls) | {"models_usage": {"completion_tokens": 7}},
+        event("ToolCallExecutionEvent", "hand", answers),
+        event("ToolCallSummaryMessage", "hand", "lsls pwdpwd"),
+    ]
+    trajectory = one({"task_id": "t", "messages": events, "stop_reason": "Text 'DONE' mentioned"})
+    assert [step.reply.strip() for step in trajectory.steps] == ["Look around.", "<think>Hm.</think>", "lsls pwdpwd"]
+    assert results(trajectory) == [[], ["lsls", "pwdpwd"], []] and trajectory.instruction == "Go."
+    assert ([call.failed for call in trajectory.steps[1].calls], trajectory.steps[1].tokens) == ([True, False], 7)
+    assert [doubt.split()[0] for doubt in trajectory.origin.reason.split("; ")] == ["AutoGen", "several"]
+
+
+@pytest.mark.parametrize("write", [repr, json.dumps, lambda tools: "\n".join(map(json.dumps, tools))])
+def test_hermes_has_its_schemas_in_the_prompt_and_may_call_in_pythons_quotes(one, write):
+    tools = [{"type": "function", "function": TOOL | {"name": name}} for name in ("bash", "sh")]
+    system = said("system", f"They are within <tools></tools> tags:\n<tools>\n{write(tools)}\n</tools>\nGo on.")
+    reply = said("assistant", f"<tool_call>\n{ {'arguments': {'all': True}, 'name': 'sh'} }\n</tool_call>")
+    result = said("tool", '<tool_response>\n{"name": "sh", "content": "a b"}\n</tool_response>')
+    trajectory = one([system, said("user", "Go."), reply, result, said("assistant", "<tool_call>{'oops</tool_call>")])
+    assert [(step.code, step.output) for step in trajectory.steps] == [("sh(all=True)", "a b"), ("({'oops)", "")]
+    assert trajectory.tools == tools
+
+
+@pytest.mark.parametrize(
+    ("observations", "shared"),
+    [
+        (['["é", {"n": 2}]'], ["é", '{"n": 2}']),
+        (["[1, 2]", "3"], ["[1, 2]", "3"]),
+        (["[1, 2, 3]"], ["[1, 2, 3]", None]),
+    ],
+)
+def test_one_observation_may_list_the_results_of_parallel_calls(one, observations, shared):
+    made = said("function_call", json.dumps([{"name": "bash", "arguments": {}}] * 2))
+    assert results(one([said("user", "Go."), made, *(said("observation", own) for own in observations)])) == [shared]
+
+
+def test_gemini_clis_messages_are_never_exact(one):
+    log = {"task_id": "t", "messages": [{"type": "user", "content": "Go."}, {"type": "gemini", "content": "Gone."}]}
+    assert one(log).origin.reason.startswith("Gemini CLI logs neither")
 
 
 def test_a_user_and_an_assistant_with_names_are_no_team(one):

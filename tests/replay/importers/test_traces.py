@@ -141,6 +141,15 @@ def test_a_last_call_that_failed_is_an_interruption(one):
     assert one({"reward": 0, "spans": [*genai_spans(TALK), failed | {"start_time": 15}]}).failed
 
 
+@pytest.mark.parametrize("in_request", [True, False])
+def test_the_last_result_is_in_the_request_that_failed_or_in_the_tools_span(one, in_request):
+    asked = {key: value for key, value in genai_call(*CALLS[1]).items() if "output" not in key}
+    failed = span(20, asked if in_request else {"gen_ai.operation.name": "chat"}, status={"code": 2})
+    trajectory = one([span(10, genai_call(*CALLS[0])), *[tool(11, "a b")] * (not in_request), failed], task_id="t")
+    assert shown(trajectory) == [("Look.", "a b")] and trajectory.origin.interruption
+    assert trajectory.origin.fidelity == ("exact" if in_request else "approximate")
+
+
 def test_a_trace_without_content_says_how_to_get_it(imported, tmp_path):
     _, (skipped,), _ = imported(
         save(tmp_path / "a.json", [span(1, {"gen_ai.operation.name": "chat", "gen_ai.output.type": "json"})])
