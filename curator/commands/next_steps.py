@@ -24,7 +24,7 @@ from replay.given import remember_given, was_given
 from replay.protocols import TaskSet
 from replay.records import Record
 from replay.secrets import mask
-from replay.settings.engines import AS_NAMED
+from replay.settings.engines import AS_NAMED, PROGRAM
 from replay.settings.keys import USUAL_VARIABLE, is_strange
 from replay.settings.layers import Layers, Source
 from replay.store.jsonl import read_record, write_record
@@ -116,7 +116,12 @@ class _Adviser:
                 yield NextStep("Read a failure of the commonest kind:", [self._command("show", "--id", name)])
 
     def _repair(self, settings: RunSettings) -> Iterator[NextStep]:
-        waiting = (failure.trajectory() for failure in self._findings.failures if not failure.attempts)
+        checks = self._run.checks if settings.engine.kind == PROGRAM else ()  # Other worlds may be repaired earlier on.
+        diverging = {check.trajectory_id for check in checks if check.status == "diverges"}
+        failures = [failure for failure in self._findings.failures if not failure.attempts]
+        if lost := sum(failure.id in diverging for failure in failures):
+            yield NextStep(f"See why {counted(lost, 'failure')} did not reproduce:", [self._command("check")])
+        waiting = (failure.trajectory() for failure in failures if failure.id not in diverging)
         untried = counted(count := sum(bool(one and one.replayable) for one in waiting), "failure")
         stuck = [failure.id for failures in self._findings.unrepaired.values() for failure in failures][:_SEARCHED]
         has_curator = bool(settings.curator.name) or settings.engine.root == STARTER

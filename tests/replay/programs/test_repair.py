@@ -90,6 +90,8 @@ def test_a_failure_that_does_not_reproduce_costs_no_curator(desk, monkeypatch):
     message = said(desk.repair(status=3))
     assert "step 1 no longer reproduces" in message and "5 left" in message and "4 left" in message
     assert desk.server.heard == []
+    advice = said(desk.curator("report", desk.run))
+    assert "See why 1 failure did not reproduce" in advice and "no system has tried" not in advice
     assert "4 left" in said(desk.curator("replay", desk.run, "--id", "t0", "--step", 2, "--hint", "Go.", status=3))
     monkeypatch.setenv("STOCK", ", 5 left")
     desk.repair()
