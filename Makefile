@@ -66,7 +66,7 @@ gpu-check: $(DEV_READY)
 # A missed target fails it only at the end, so that the others still run.
 bench: $(DEV_READY)
 	failed=; \
-	for name in engine models tool_worlds prefixes programs; do \
+	for name in engine models tool_worlds prefixes branch_memory programs; do \
 		$(BIN)/python -m benchmarks.$$name --out results/benchmarks/$$name.json || failed="$$failed $$name"; \
 	done; \
 	$(BIN)/curator adapters record --origin "make bench" || exit; \
