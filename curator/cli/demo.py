@@ -50,17 +50,19 @@ def demo(
     folder = folder or new_folder(Path("runs/demo"))
     chosen = flags.choices(bundled(_REAL_CONFIG) if real else None, seed=seed)
     chosen += Choices.of(_REAL if real else {"engine": {"root": STARTER}})
+    tasks = "all" if real else "dev"
+    world = ["--config", _REAL_CONFIG, "--world", _REAL["engine"]["world"]] if real else ["--appworld-root", STARTER]
     ActorSetup(plan := plan_collection(folder, chosen))  # Bad input leaves no folder behind.
 
     async def play(run: Run) -> tuple[Collected, Repaired]:
         with progress_bars() as progress:
             async with aclosing(RunSession(run, progress)) as session:
-                played = await collect_tasks(plan, session, folder, "all" if real else "dev", 1)
+                played = await collect_tasks(plan, session, folder, tasks, 1)
                 return played, await repair_failures(RunPlan(run, chosen), session, RepairOrder())
 
     with write_run(folder) as run:
         played, repaired = asyncio.run(play(run))
-        remember_collection(folder, [*typed_flags(context), "--appworld-root", STARTER], "dev")
+        remember_collection(folder, [*(flag for flag in typed_flags(context) if flag != "--real"), *world], tasks)
         if repaired.spent:
             raise repaired.spent
         if not as_json:
