@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from replay.importers.shapes import as_text, decoded, kind_of, messages_in, parts_of, snake_case
-from replay.importers.transcript import MOST_DOUBTS
+from replay.importers.transcript import MOST_DOUBTS, first
 from replay.records import Value
 
 _BOOKKEEPING = re.compile(
@@ -21,7 +21,8 @@ _BOOKKEEPING = re.compile(
     r"|description|encrypted_content|redacted_content|model_input_messages|action_output|stop_sequence|canonical_system|scope)$"
 )
 _SPOKEN = re.compile(
-    r"(?i)(response|reply|answer|completion|output|prediction|prompt|question|query|input|content|text|calls)s?$"
+    r"(?i)(response|reply|answer|completion|output|prediction|prompt|question|query|input|content|text|calls|arguments"
+    r"|observation|_steps|instructions|preamble|document)s?$"
 )
 _GRADING = re.compile(r"(?i)expected|gold|truth|reference|target|solution|eval|judge|error|patch|note|instruction$")
 _FRAMING = re.compile(r"</?(?:tool_response|think)>|\ACalling tools:\n|\AObservation:\n|\Anull\Z")
@@ -65,8 +66,8 @@ def unplaced(logged: Iterable[Any], kept: Iterable[Value], doubts: Collection[st
 def _beside(record: dict[str, Any], named: Collection[str]) -> Iterator[tuple[str, str]]:
     """What may have been said, outside a record's messages: a sentence, more messages, or a field named as speech."""
     messages = messages_in(record)
-    for key, value in zip(record, map(decoded, record.values()), strict=True):
-        more = messages_in(value)
+    for key, given in ((first(record, dict, "request") or {}) | record).items():
+        more = messages_in(value := decoded(given))
         may_speak = more != messages if more else isinstance(value, str) or _SPOKEN.search(key)
         if may_speak and not _GRADING.search(key):
             texts = _texts({key: value}, key, named)

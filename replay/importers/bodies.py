@@ -76,8 +76,7 @@ def system_apart(body: Any, messages: list[Any], *more_keys: str) -> list[dict[s
 
 
 def tools_in(body: Any) -> list[Any]:
-    tools = decoded(first(body, list | str, *_TOOLS))
-    return tools if isinstance(tools, list) else []
+    return as_list(decoded(first(body, list | str, *_TOOLS)))
 
 
 def replies_in(body: Any) -> list[Any]:

@@ -78,8 +78,7 @@ class Experiments:
             try:
                 for item in read_items(path):
                     if item.damage:
-                        yield Skipped(path, f"{item.where} {item.damage}")
-                        continue
+                        raise BadInput(f"{item.where} {item.damage}")
                     for task_id, result in (first(item.value, dict, "individual") or {}).items():
                         # AppWorld also names such a file after a single task.
                         split = self._evaluated.get(task_id, ("",))[0] if path.stem.startswith("on_only") else ""

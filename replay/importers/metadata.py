@@ -11,6 +11,8 @@ _TASK_IDS = ("task_id", "taskId", "task.task_id", "task.id", "metadata.task_id",
 _LOOSE_IDS = ("id", "instance_id", "task", "task_name", "uid")
 _REQUESTS = ("sampling_params", "sampling", "generation_kwargs", "generation_config", "model_config", "request")
 _MODELS = ("model", "model_name", "modelId", "actor", "metadata.model")
+_CONSTRAINTS = ("tool_choice", "response_format")
+_FREE = (None, "auto", {"type": "auto"}, {"type": "text"})
 _ERROR = re.compile(r"error|exception|interrupt|cancel|exit_api|early_exit", re.IGNORECASE)
 _OWN_END = re.compile(r"(?i)context.?(window|length)|(?<!in)format|maximum|max.?iter|stuck|AgentTimeout|cost|budget")
 _OUTAGE = re.compile(r"(?i)rate.?limit|connection|overloaded|unavailable|authentication|(maximum|error) retries")
@@ -34,6 +36,7 @@ def describe(transcript: Transcript, record: dict[str, Any], request: dict[str, 
     own = {key: value for key, value in request.items() if key not in ("reasoning", "thinking") or not record}
     transcript.sampling, transcript.turn_tokens = read_sampling(own), read_turn_tokens(request)
     transcript.dropped_fields = dropped_fields(own)
+    transcript.doubt(*(f"a branch is not sent its {key}" for key in _CONSTRAINTS if request.get(key) not in _FREE))
     transcript.verdict = read_verdict(record)
     dataset = first(record, str, "dataset", "dataset_name") or ""
     transcript.split = first(record, str, "split") or (dataset if sounds_like_a_split(dataset) else None)

@@ -1,5 +1,6 @@
 """Finds the logs under the paths that a user gives. They are only ever read."""
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -14,7 +15,6 @@ from replay.importers.transcript import Skipped, Transcript, valid_task_id
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".md", ".txt", ".log", ".traj", ".eval", ".zst", ".gz")
 _EVENT = re.compile(r"(?:event-)?(\d{1,9})(?:-[\w-]+)?\.json")
 _TASK_PARTS = {"dbs", "checkpoints", "evaluation", "version", "misc"}
-_OTHER_LOGS = {"api_calls.jsonl", "logger.log"}
 
 
 def read_sources(paths: Sequence[Path], run: Path) -> Found:
@@ -69,7 +69,7 @@ class _Walk:
             return
         own: set[str] = set()
         if names & set(LOGS):
-            own = {*LOGS, *_OTHER_LOGS}
+            own = {*LOGS, "api_calls.jsonl", "logger.log"}
             yield from self._episode(folder)
         elif "logs" in names and folder.absolute().parent.name == "tasks":
             own = _TASK_PARTS
@@ -93,18 +93,12 @@ def _named_agents_first(path: Path) -> tuple[bool, str]:
 
 def _named(path: Path, events: Sequence[Path] = ()) -> Found:
     """A single episode that does not name its task has it in the name of its file, or of its folder."""
-    held: Transcript | None = None
-    several = False
-    for part in read_file(path, events=events):
-        if isinstance(part, Skipped):
-            yield part
-            continue
-        if held:
-            yield held
-        held, several = part, held is not None
-    if held:
-        if not several:
-            held.find_task_in(path.name, path.absolute().parent.name)
-            if ".traj" in path.suffixes:
-                held.guessed_task_id = valid_task_id(path.name.partition(".traj")[0])
-        yield held
+    parts, head, episodes = read_file(path, events=events), [], list[Transcript]()
+    while len(episodes) < 2 and (part := next(parts, None)):
+        head.append(part)
+        episodes += [part] if isinstance(part, Transcript) else []
+    if len(episodes) == 1:
+        episodes[0].find_task_in(path.name, path.absolute().parent.name)
+        if ".traj" in path.suffixes:
+            episodes[0].guessed_task_id = valid_task_id(path.name.partition(".traj")[0])
+    return itertools.chain(head, parts)

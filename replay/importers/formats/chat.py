@@ -138,8 +138,10 @@ def _read_team(messages: Sequence[Any], question: str) -> Transcript:
             continue
         if not dialogue.last and question not in "".join(own.content for own in dialogue.transcript.prompt):
             dialogue.hear(question)
-        add_message(dialogue, shapes.unwrapped(message) | {"role": "assistant"})
-        dialogue.transcript.turns[-1].reply = f"{speaker}: {dialogue.transcript.turns[-1].reply}"
+        has_only_thought = bool(dialogue.running and not dialogue.running.reply)
+        add_message(dialogue, shapes.unwrapped(message) | {"role": "assistant"}, joins=has_only_thought)
+        if (turn := dialogue.transcript.turns[-1]).reply or not turn.thoughts:
+            turn.reply = f"{speaker}: {turn.reply}"
     transcript = _as_team(dialogue.transcript.finish())
     transcript.instruction = question or transcript.instruction
     return transcript

@@ -15,10 +15,9 @@ _LINES = ("session_meta", "response_item", "event_msg", "turn_context", "compact
 
 def matches(line: Any) -> bool:
     """Early versions wrote a line that describes the session, and then bare items."""
-    if not isinstance(line, dict):
-        return False
-    early = {"id", "timestamp"} <= line.keys() <= {"id", "timestamp", "instructions", "git", "cwd", "model"}
-    return early or "record_type" in line or (kind_of(line) in _LINES and "payload" in line)
+    keys = set(line) if isinstance(line, dict) else set()
+    early = {"id", "timestamp"} <= keys <= {"id", "timestamp", "instructions", "git", "cwd", "model"}
+    return early or "record_type" in keys or (kind_of(line) in _LINES and "payload" in keys)
 
 
 def read(lines: Iterable[Any]) -> Transcript:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from replay.importers.bodies import messages_of
 from replay.importers.dialogue import EARLIER_CALLS, Dialogue
 from replay.importers.formats.tool_chat import add_messages
 from replay.importers.metadata import describe
@@ -21,8 +22,8 @@ def read(record: Any) -> Transcript | None:
     response = first(record, dict, "response") or record
     dialogue = Dialogue("responses")
     dialogue.offer(first(request, list, "tools") or first(response, list, "tools"))
-    dialogue.hear(first(request, str, "instructions") or first(response, str, "instructions"), system=True)
-    add_messages(dialogue, as_list(asked), joins=True)
+    rules = first(request, str, "instructions") or first(response, str, "instructions")
+    add_messages(dialogue, messages_of({"instructions": rules, "input": asked}), joins=True)
     if is_rollout:
         if any(turn.calls for turn in dialogue.transcript.turns):
             dialogue.doubt(EARLIER_CALLS)

@@ -49,6 +49,7 @@ def add_message(dialogue: Dialogue, entry: Any, *, joins: bool = False) -> None:
         role, message, content = role_of(given), shapes.unwrapped(given), content_of(given)
         # In τ²-bench the user has tools too, and the agent sees neither the calls nor what they return.
         if message.get("requestor") == "user" or (role == "user" and calls_of(message) and not content):
+            dialogue.doubt("the user's own calls and their results are left out")
             return
         if joins and not message.get("role") and (role not in ROLES or shapes.is_item(message)):
             _add_item(dialogue, given)
@@ -118,8 +119,11 @@ def _add_result(dialogue: Dialogue, message: dict[str, Any], content: Any) -> No
     # A message's own `id` is its call's in τ²-bench, and unrelated elsewhere.
     own_id = next(filter(dialogue.awaits, filter(None, [first(message, str, "id")])), None)
     result = shapes.as_result(message | {"id": next(iter(first(message, list, "tool_call_ids") or ()), own_id)})
+    content = result["content"] if content is None else content
     if error := first(message, str, "error.message", "error", "tool_error"):
         content = dialogue.text([error, dialogue.text(content)])
+    elif content is None and "content" not in message:
+        dialogue.doubt(unread("result"))
     failed = bool(error or message.get("error") or result["is_error"])
     dialogue.result(result["id"], content, failed=failed, name=result["name"])
 
@@ -141,7 +145,5 @@ def _add_item(dialogue: Dialogue, item: Any) -> None:
         if isinstance(output, dict) and output.keys() == {"content", "success"}:
             output = output["content"]
         dialogue.result(first(item, str, "call_id", "id"), output)
-    elif isinstance(item, str):
-        dialogue.hear(item)
     elif kind not in ("ghost_snapshot", "other"):
         dialogue.doubt(COMPACTED if kind.startswith("compaction") else unread(kind or "unnamed item"))

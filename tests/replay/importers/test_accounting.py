@@ -14,7 +14,17 @@ from replay.importers.transcript import Skipped
 from replay.records import Message
 from replay.store.run import read_run
 from tests.replay.importers.shape_writers import CHATS, TRACES, bedrock
-from tests.replay.importers.writers import WITH_CALLS, WITHOUT_CALLS, Reply, Talk, lines, openai_chat, said, save
+from tests.replay.importers.writers import (
+    WITH_CALLS,
+    WITHOUT_CALLS,
+    Reply,
+    Talk,
+    lines,
+    openai_call,
+    openai_chat,
+    said,
+    save,
+)
 
 FORMATS = (
     WITH_CALLS
@@ -111,6 +121,8 @@ def test_a_last_reply_may_be_plain_text_beside_the_messages(one, key):
         {"response": {"text": "Unheard."}},
         {"finalAnswer": "42"},
         {"hologram": "Nobody has heard this."},
+        {"tool_calls": [openai_call("x", "unheard")]},
+        {"intermediate_steps": [{"observation": "Unheard."}]},
         {"later": [said("user", "Unheard.")]},
         {"retry": json.dumps({"messages": [said("user", "Unheard.")]})},
     ],
@@ -124,6 +136,35 @@ def test_what_was_said_beside_the_messages_is_named(one, write, beside):
 def test_a_records_labels_grading_and_repeats_are_no_loss(one):
     beside = {"domain": "customer support", "expected_answer": "It is two.", "info": {"goal": "Not for the agent."}}
     assert one(openai_chat(TALK) | beside | {"final_answer": "MarkA", "question": "Mark1"}).origin.fidelity == "exact"
+
+
+@pytest.mark.parametrize(
+    ("fields", "result", "named"),
+    [({"output": 3}, "3", None), ({"payload": 3}, "", "its result content cannot be read")],
+)
+def test_a_result_that_is_no_text_is_kept_or_named(one, fields, result, named):
+    messages = [said("user", "Go."), said("assistant", None, tool_calls=[openai_call("a", "ls")])]
+    trajectory = one([*messages, {"role": "tool", "tool_call_id": "a"} | fields], task_id="t")
+    assert (trajectory.steps[0].output, trajectory.origin.reason) == (result, named)
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"tool_choice": "auto"}, None),
+        ({"tool_choice": "required"}, "a branch is not sent its tool_choice"),
+        ({"request": {"response_format": {"type": "json_object"}}}, "a branch is not sent its response_format"),
+        ({"request": {"documents": [{"text": "Unheard."}]}}, "its documents content cannot be read"),
+    ],
+)
+def test_what_else_a_request_asked_for_is_named(one, fields, named):
+    assert one(openai_chat(TALK) | fields).origin.reason == named
+
+
+def test_a_users_own_call_is_named(one):
+    log = openai_chat(TALK)
+    log["messages"].insert(2, said("user", None, tool_calls=[openai_call("u", "ls")]))
+    assert "user's own calls" in one(log).origin.reason
 
 
 def test_only_identical_entries_are_repeats(tmp_path):

@@ -191,6 +191,8 @@ def test_autogens_events_are_replies_calls_and_results(one):
     assert results(trajectory) == [[], ["lsls", "pwdpwd"], []] and trajectory.instruction == "Go."
     assert ([call.failed for call in trajectory.steps[1].calls], trajectory.steps[1].tokens) == ([True, False], 7)
     assert [doubt.split()[0] for doubt in trajectory.origin.reason.split("; ")] == ["AutoGen", "several"]
+    talk = one([*events[:3], event("TextMessage", "hand", "No.")])
+    assert [step.reply for step in talk.steps] == ["lead: Look around.", "<think>Hm.</think>\n\nhand: No."]
 
 
 @pytest.mark.parametrize("write", [repr, json.dumps, lambda tools: "\n".join(map(json.dumps, tools))])
