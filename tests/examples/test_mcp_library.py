@@ -27,10 +27,11 @@ class Librarian:
 
 def test_a_failure_with_an_mcp_servers_tools_is_repaired(tmp_path):
     world, settings = "examples/mcp_library/world.py:Library", {"engine.outside": "separate", "seeds": [1]}
+    before = psutil.Process().children(recursive=True)
     with curator.open_run(tmp_path / "run", world=world, actor=Librarian(), settings=settings) as run:
         (failure,) = run.collect("Dracula")
         row = run.replay(failure, Repair(step_id=1, repair_hint="Use the loan's id."))
-        servers = [child for child in psutil.Process().children(recursive=True) if child.is_running()]
+        servers = [child for child in psutil.Process().children(recursive=True) if child not in before]
     assert [tool["function"]["name"] for tool in failure.tools] == ["find_loans", "renew"]
     assert failure.steps[1].failed and "there is no loan Dracula" in failure.steps[1].output
     assert failure.verdict.reason == "renewed: nothing"

@@ -3,10 +3,12 @@
 import base64
 import importlib
 import importlib.util
+import inspect
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
@@ -18,6 +20,8 @@ from replay.files import expand
 LIVE = "python:"
 """How the name of a class begins that has no file to be found in, as in a notebook."""
 _live: dict[str, type] = {}
+_homes: set[str] = set()
+"""The folders that loading a class has put on `sys.path`."""
 
 
 def name_of_world(world: str | type) -> str:
@@ -69,13 +73,27 @@ def load_class(name: str, folder: str) -> type:
     if place.endswith(".py") and not expand(place).is_file():
         raise BadInput(f"the file {place} does not exist")
     home = str(expand(place).parent) if place.endswith(".py") else folder
-    sys.path += [home] * (home not in sys.path)
+    _import_from(home)
     with users_code(f"importing {place}"):
         module = _run_file(expand(place)) if place.endswith(".py") else importlib.import_module(place)
     if not isinstance(world := getattr(module, member, None), type):
         own = [key for key, value in vars(module).items() if isinstance(value, type) and hasattr(value, "tasks")]
         raise BadInput(f"{place} has no class {member}." + f" Did you mean {', '.join(own)}?" * bool(own))
     return world
+
+
+def _import_from(home: str) -> None:
+    """Two worlds in one process may each have a `db.py` beside them. The later must not get the earlier's."""
+    if home in sys.path and home not in _homes:
+        return
+    others = [folder for folder in sys.path if folder in _homes and folder != home]
+    _homes.add(home)
+    sys.path[:] = [*(folder for folder in sys.path if folder not in _homes), home, *others]
+    for name, module in list(sys.modules.items()) if others else ():
+        top, file = name.partition(".")[0], str(inspect.getattr_static(module, "__file__", ""))
+        is_others = any(file.startswith((f"{folder}/{top}.", f"{folder}/{top}/")) for folder in others)
+        if is_others and PathFinder.find_spec(top, [home]):
+            del sys.modules[name]
 
 
 def _run_file(path: Path) -> ModuleType:

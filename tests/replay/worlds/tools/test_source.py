@@ -1,3 +1,4 @@
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -40,3 +41,13 @@ class Order:
 def test_each_member_of_a_class_in_a_script_is_part_of_its_source(member):
     one, same, other = (source_hash("python:World", type("World", (), {"own": member(n)})) for n in (1, 1, 2))
     assert one == same != other
+
+
+def test_each_of_two_worlds_imports_the_module_that_is_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    for name in ("old", "new"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "shop_prices.py").write_text(f"OF = {name!r}")
+        (tmp_path / name / "shop.py").write_text("from shop_prices import OF\nclass Shop:\n    prices = OF")
+    order = ["old", "new", "old"]
+    assert [load_class(f"{tmp_path}/{name}/shop.py:Shop", "").prices for name in order] == order
