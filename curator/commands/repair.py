@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from curator.commands.check import check_before_paying, check_run
+from curator.commands.next_steps import remember_splits
 from curator.commands.repairer import Repairer, RepairOrder
 from curator.commands.stored_runs import bound_setup, refuse_tests, require_replayable
 from curator.plan.runs import RunPlan
@@ -47,6 +48,7 @@ async def repair_failures(plan: RunPlan, session: Session, order: RepairOrder) -
     owners, spent = {name: run.find(name).actor for name in order.ids(run, actors)}, None
     await check_before_paying(run, settings, list(owners), session.progress)
     repairer.bind(run)
+    remember_splits(run, setups[0].tasks)
     try:
         for setup in setups:
             if ids := [name for name in owners if owners[name] == setup.name]:

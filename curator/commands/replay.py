@@ -2,6 +2,7 @@
 
 import logging
 
+from curator.commands.next_steps import remember_splits
 from curator.commands.stored_runs import bound_setup, check_hint, require_replayable
 from curator.evaluation.metrics import row_utility
 from curator.evaluation.sweep import Sweep, sweep
@@ -38,6 +39,7 @@ async def replay_repair(plan: RunPlan, session: Session, which: str, proposal: P
         row = await make_row(replayer, System(system), trajectory, proposal, plan.shared.seeds)
     if trajectory.failed:
         run.rows.put(row)
+        remember_splits(run, setup.tasks)
     return row
 
 

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Sequence
 
 from pydantic import JsonValue
 
-from curator.commands.next_steps import remember_splits
 from curator.plan.runs import RunPlan, same_model
 from curator.session.actor_setup import ActorSetup
 from curator.worlds import STARTER, lasting
@@ -29,7 +28,6 @@ def bound_setup(plan: RunPlan, name: str | None) -> ActorSetup:
     setup = ActorSetup(actor)
     require_tasks(setup.tasks, engine, logged)
     setup.bind(run)
-    remember_splits(run, setup.tasks)
     if agent:
         remember_engine(run, engine)
         made = f"were made by {agent.model}" if agent.model else "do not name their model"
