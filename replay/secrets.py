@@ -110,14 +110,16 @@ def _places(text: str, part: str) -> Iterator[int]:
 
 
 def _spellings() -> tuple[str, ...]:
-    return _spellings_in(tuple(os.environ.items()), frozenset(_given))
+    # This runs for each text, and `os.environ.items()` would decode every variable.
+    return _spellings_in(tuple(os.environ._data.items()), frozenset(_given))  # type: ignore[attr-defined]
 
 
 @lru_cache(maxsize=1)
-def _spellings_in(environment: tuple[tuple[str, str], ...], given: frozenset[str]) -> tuple[str, ...]:
-    named = dict(environment).get(_NAMED, "").split(",")
+def _spellings_in(encoded: tuple[tuple[bytes, bytes], ...], given: frozenset[str]) -> tuple[str, ...]:
+    environment = {os.fsdecode(name): os.fsdecode(value) for name, value in encoded}
+    named = environment.get(_NAMED, "").split(",")
     values = set(given)
-    for name, value in environment:
+    for name, value in environment.items():
         is_path = value.startswith(("/", "~", ".")) and os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111
         if (name in named or looks_secret(name)) and name != _NAMED and not is_path:
             values |= _parts(value)

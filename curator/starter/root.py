@@ -3,6 +3,7 @@
 import logging
 from dataclasses import asdict
 from datetime import datetime, timedelta
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,15 +39,21 @@ _REQUIREMENTS = [
 
 
 def starter_root(interpreter: Interpreter, seed: int = 0) -> Path:
-    description = describe(starter_tasks(seed))
-    root = cache_folder() / f"starter-{digest([description.model_dump(mode='json'), interpreter.version])[:12]}"
+    root = cache_folder() / _folder_name(seed, interpreter.version)
     if not root.exists():
         root.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{root}.lock"):
             if not root.exists():
+                description = describe(starter_tasks(seed))
                 log.info("Building %d starter tasks in %s. This happens once.", len(description.tasks), root)
                 build_root(description, root, interpreter)
     return root
+
+
+@cache
+def _folder_name(seed: int, version: str) -> str:
+    """It takes most of a second, since all the tasks are drawn."""
+    return f"starter-{digest([describe(starter_tasks(seed)).model_dump(mode='json'), version])[:12]}"
 
 
 def describe(tasks: list[StarterTask]) -> RootDescription:
