@@ -126,7 +126,9 @@ class OwnEngine(ToolEngine):
         visit = self._visits[process]
         with self._turns.lock:
             inputs = [seen for seen in visit.files.inputs.values() if seen and not visit.files.owns(seen.path)]
-            written = sorted(visit.files.written)
+            # The episode that wrote what this one read may end later, or never.
+            by_others = {seen.path for seen in inputs if seen.path in self._watcher.state_files}
+            written = sorted(visit.files.written | by_others)
         home = str(home_of(self.settings))
         return Footprint(start=self._start, home=home, inputs=inputs, written=written, reached=visit.reached)
 
