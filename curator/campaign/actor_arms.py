@@ -4,7 +4,8 @@ Labelling sets the budget: each arm may have the actor write as many tokens as i
 """
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -48,17 +49,34 @@ class ActorArms:
         self._campaign, self._config = campaign, config
         (self._actor,) = campaign.config.actors
 
+    @property
+    def _trainings(self) -> dict[str, Callable[[], Arm]]:
+        campaign = self._campaign
+        return {
+            "CANOPY": lambda: self._reinforce("canopy alone", Arm(None, 0)),
+            "Own passes": lambda: self._distil("own passes", self._retries(self._budget), "passes"),
+            "Repairs": lambda: self._distil("repairs", Path(campaign.labels[0]), "repairs"),
+            "Repairs, then CANOPY": lambda: self._reinforce(
+                "canopy after repairs", self._distil("half of the repairs", Path(campaign.half_of_labels[0]), "repairs")
+            ),
+        }
+
+    @property
+    def goals(self) -> dict[str, Callable[[], object]]:
+        """Each arm as a stage, such as `arm_own_passes`: it is trained, and plays validation."""
+
+        def validate(name: str) -> Path:
+            return self._played("validation", name, self._trainings[name]())
+
+        return {re.sub(r"\W+", "_", f"arm {name.lower()}"): partial(validate, name) for name in self._trainings}
+
     @cached_property
     def trained(self) -> dict[str, Arm]:
-        labels, half = Path(self._campaign.labels[0]), Path(self._campaign.half_of_labels[0])
-        budget = _written_in(labels)
-        begun = self._distil("half of the repairs", half, "repairs")
-        return {
-            "CANOPY": self._reinforce("canopy alone", Arm(None, 0), budget),
-            "Own passes": self._distil("own passes", self._retries(budget), "passes"),
-            "Repairs": self._distil("repairs", labels, "repairs"),
-            "Repairs, then CANOPY": self._reinforce("canopy after repairs", begun, budget),
-        }
+        return {name: train() for name, train in self._trainings.items()}
+
+    @cached_property
+    def _budget(self) -> int:
+        return _written_in(Path(self._campaign.labels[0]))
 
     @cached_property
     def chosen(self) -> str:
@@ -77,12 +95,12 @@ class ActorArms:
         return {split: self.figures(split) for split in self.splits}
 
     def runs(self, split: str) -> dict[str, Path]:
+        arms = {UNTRAINED: Arm(None, 0)} | self.trained
+        return {name: self._played(split, name, arm) for name, arm in arms.items()}
+
+    def _played(self, split: str, name: str, arm: Arm) -> Path:
         """Each arm plays under the untrained actor's name, and so meets the same seeds."""
-        untrained = self._campaign.episodes(split, self._actor)
-        runs = {UNTRAINED: untrained}
-        for name, arm in self.trained.items():
-            runs[name] = self._campaign.episodes(split, self._actor, name, arm.weights) if arm.weights else untrained
-        return runs
+        return self._campaign.episodes(split, self._actor, name if arm.weights else "", arm.weights)
 
     def figures(self, split: str) -> dict[str, Figures]:
         """The intervals are over scenarios, and `gain` is paired with the untrained actor."""
@@ -137,9 +155,9 @@ class ActorArms:
         final = campaign.stages.run("distil", f"distilled from {title}", table, work) / "final"
         return Arm(final if final.is_dir() else None, _written_in(run))
 
-    def _reinforce(self, title: str, start: Arm, budget: int) -> Arm:
+    def _reinforce(self, title: str, start: Arm) -> Arm:
         """It stops after the step in which the budget is reached."""
-        campaign, tokens = self._campaign, max(budget - start.tokens, 1)
+        campaign, tokens = self._campaign, max(self._budget - start.tokens, 1)
         table = campaign.canopy_table({"tokens": tokens, "steps": tokens})
         table["actor"] = campaign.actor(self._actor, start.weights)
         if start.weights:

@@ -45,6 +45,12 @@ class LabelConfig(PlaySettings):
     candidates: int = Field(default=4, gt=0, le=64, description="How many repairs the teacher proposes per failure.")
     examples_per_failure: int = Field(default=1, gt=0, description="How many of a failure's repairs become examples.")
     meaningful: float = Field(default=MEANINGFUL, ge=0, description="The utility that an example must exceed.")
+    seed_count: int = Field(
+        default=3,
+        gt=0,
+        le=64,
+        description="The seeds that score a repair. As many fresh ones confirm it. One will do if BASE seldom passes.",
+    )
     limit: int | None = Field(default=None, gt=0, description="Stop once the folder has this many failures.")
     baseline: Baseline = "step"
     early_stop: EarlyStop = False
@@ -95,8 +101,8 @@ async def label(
         faults += lost.values()
 
     advance = progress.stage("Scoring repairs", len(failures))
-    sorter, found = Sorter(config.seed, config.meaningful, config.examples_per_failure), dict[str, Sorted]()
-    systems = [next(iter(asked)), *_students(run)]
+    sorter = Sorter(config.seed, config.meaningful, config.examples_per_failure, config.seed_count)
+    systems, found = [next(iter(asked)), *_students(run)], dict[str, Sorted]()
 
     async def label_one(trajectory_id: str) -> None:
         stored = [own for system in systems for own in stored_proposals(run, system, trajectory_id)]
@@ -196,7 +202,7 @@ def _write_labels(
         raise BadInput(
             f"{folder} has {before.examples} examples and {before.pairs} pairs, and these settings would leave "
             f"{len(examples)} and {len(preferences)}, so its labels stay as they are. Restore candidates, meaningful, "
-            "examples_per_failure, baseline, early_stop and seed, or choose a new folder."
+            "examples_per_failure, baseline, early_stop, seed_count and seed, or choose a new folder."
         )
     with merging(folder, _RECEIPT, ours) as draft:
         write_records(draft / EXAMPLES, examples)

@@ -14,8 +14,8 @@ Rewards = Sequence[float | None]
 Advantages = list[float | None]
 
 
-def training_seeds(*purpose: str | int) -> list[int]:
-    return [derive_seed(*purpose, index) for index in range(3)]
+def training_seeds(*purpose: str | int, count: int = 3) -> list[int]:
+    return [derive_seed(*purpose, index) for index in range(count)]
 
 
 def holds_benefit(rewards: Rewards, gate: float | None) -> bool:

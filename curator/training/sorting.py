@@ -22,8 +22,8 @@ class Sorted:
 class Sorter:
     """An example's U exceeds `meaningful`, and is above 0 under fresh seeds. A failure gives at most `most`."""
 
-    def __init__(self, seed: int, meaningful: float, most: int) -> None:
-        self.seeds, self._fresh = (training_seeds(purpose, seed) for purpose in ("labelling", "confirmation"))
+    def __init__(self, seed: int, meaningful: float, most: int, count: int = 3) -> None:
+        self.seeds, self._fresh = (training_seeds(use, seed, count=count) for use in ("labelling", "confirmation"))
         self._meaningful, self._most = meaningful, most
 
     async def sort(self, trial: Trial, repairs: Sequence[Repair]) -> Sorted:

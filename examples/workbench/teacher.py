@@ -3,7 +3,9 @@
 It reads only the request and the actor's calls. It sees no table and no answer, and declines any other template.
 """
 
-from procedures import PROCEDURES, Move
+import json
+
+from procedures import PROCEDURES, Found, Move
 
 from curator import Proposal, Repair, Trajectory
 
@@ -46,24 +48,32 @@ def follow(trajectory: Trajectory, moves: list[Move]) -> tuple[int, list[Move]]:
 
 
 def is_made(move: Move, call) -> bool:
-    if call.name != move.tool or call.failed or isinstance(call.arguments, str) or move.rest:
+    if call.name != move.tool or call.failed or isinstance(call.arguments, str):
         return False
-    given = {key: str(value).casefold() for key, value in call.arguments.items() if value not in (None, "")}
-    return given == {key: str(value).casefold() for key, value in move.arguments.items()}
+    given, wanted = (
+        {key: str(value).casefold() for key, value in arguments.items() if value not in (None, "")}
+        for arguments in (call.arguments, move.arguments)
+    )
+    return given == wanted
 
 
 def as_hint(moves: list[Move]) -> str:
-    """In two sentences. Unless told otherwise, Granite adds filters, and makes up an id for the next call."""
-    first, *later = map(describe, moves)
+    """In two sentences. Unless told otherwise, Granite adds filters, makes up an id, or stops after the look-up.
+
+    It follows the first call best in words, and the later ones as JSON.
+    """
+    first, *later = moves
     if not later:
-        return f"Call {first}."
-    rest = ", and then call ".join(later)
-    return f"Call {first} and no other argument, and wait for its result. After you have seen the result, call {rest}."
+        return f"Call {as_json(first)}."
+    arguments = ", ".join(f"{key} {shown(value)}" for key, value in first.arguments.items())
+    opening = f"Call {first.tool} with {arguments} and no other argument, and wait for its result."
+    return f"{opening} Then do not answer me yet, but call {', and then call '.join(map(as_json, later))}."
 
 
-def describe(move: Move) -> str:
-    parts = [
-        f'{key} "{value}"' if isinstance(value, str) else f"{key} {value}" for key, value in move.arguments.items()
-    ]
-    listed = ", ".join([*parts, *filter(None, [move.rest])])
-    return f"{move.tool} with {listed}"
+def as_json(move: Move) -> str:
+    arguments = ", ".join(f'"{key}": {shown(value)}' for key, value in move.arguments.items())
+    return f"{move.tool} with exactly {{{arguments}}}"
+
+
+def shown(value: object) -> str:
+    return f"<{value}>" if isinstance(value, Found) else json.dumps(value)
