@@ -44,7 +44,11 @@ class PolicyGradient(Settings):
     clip: float = Field(
         default=0.2, gt=0, lt=1, description="How far a token's probability ratio may be from 1 before it is clipped."
     )
-    kl: float = Field(default=1e-4, ge=0, description="The weight of the KL penalty towards the starting model.")
+    kl: float = Field(
+        default=1e-4,
+        ge=0,
+        description="The weight of the KL penalty towards the starting model. With 0, tied groups cost no learning.",
+    )
     updates: int = Field(default=1, gt=0, description="Optimizer steps per batch, each on its share of the episodes.")
     loss: Literal["token", "sequence"] = Field(
         default="token", description="Average the loss over all tokens, or within each sequence first."

@@ -88,7 +88,7 @@ class DistributedLearner:
     def learn(self, batch: Sequence[Experience[Any]], step: int) -> dict[str, float]:
         ranks = self._ranks
         with self.busy():
-            dealt = [self._deal(update) for update in updates_of(batch, self._settings, self._share.tree_limit)]
+            dealt = [self._deal(own) for own in updates_of(batch, self._settings, self._share.tree_limit) if own]
             own, *others = ([shares[rank] for shares in dealt] for rank in range(ranks.size))
             ranks.send([(self._name, RankLearner.take, updates, step) for updates in others])
             return self._share.take(own, step)

@@ -8,7 +8,8 @@ import os
 import pickle
 import random
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,16 +31,31 @@ _DRAWING_SECONDS = 120
 T = TypeVar("T")
 
 
-def batch_of(items: Sequence[T], size: int, seed: int, step: int) -> list[T]:
-    """Every epoch has each item once, in an order of its own. A size of 0 is all of them."""
+def batch_of(items: Sequence[T], size: int, seed: int, step: int, kinds: Sequence[Hashable] = ()) -> list[T]:
+    """Every epoch has each item once, in an order of its own. A size of 0 is all of them.
+
+    With the `kinds` of the items, a batch is of one kind wherever that can be.
+    """
     size = min(size, len(items)) or len(items)
     batch: list[T] = []
     for place in range((step - 1) * size, step * size):
         epoch, index = divmod(place, len(items))
         if not batch or not index:
-            order = random.Random(derive_seed("order", seed, epoch)).sample(items, len(items))
-        batch.append(order[index])
+            order = random.Random(derive_seed("order", seed, epoch)).sample(range(len(items)), len(items))
+            order = _by_kind(order, kinds, size, -epoch * len(items) % size) if kinds else order
+        batch.append(items[order[index]])
     return batch
+
+
+def _by_kind(order: list[int], kinds: Sequence[Hashable], size: int, owed: int) -> list[int]:
+    """The kinds still take turns. The first `owed` items fill up the last batch of the epoch before."""
+    of_kind = defaultdict(list)
+    for turn, item in enumerate(order):
+        of_kind[kinds[item]].append(turn)
+    turns = [turn for own in of_kind.values() for turn in own]
+    starts = range(owed, len(turns) - size + 1, size)
+    whole = [turn for batch in sorted(turns[start : start + size] for start in starts) for turn in batch]
+    return [order[turn] for turn in (*turns[:owed], *whole, *turns[owed + len(whole) :])]
 
 
 async def run_steps(

@@ -60,7 +60,10 @@ Update = Sequence[MicroBatch[S]]
 
 
 def updates_of(batch: Sequence[Experience[S]], settings: PolicyGradient, tree_limit: float = 0) -> list[Update[S]]:
-    """Samples up to `tree_limit` long are scored as a tree, in which shared tokens count once."""
+    """Samples up to `tree_limit` long are scored as a tree, in which shared tokens count once.
+
+    With no KL penalty, one that has no advantage adds no gradient and is not scored, so an update may be empty.
+    """
     batch = [experience for experience in batch if experience.parts]
     parts = (batch[first :: settings.updates] for first in range(settings.updates))
     return [list(_micro_batches(part, settings, tree_limit)) for part in parts if part]
@@ -82,6 +85,7 @@ def _micro_batches(
         (part, experience.advantage, 1 / (total if pooled else size * len(batch)), experience.floor)
         for experience, size in zip(batch, sizes, strict=True)
         for part in experience.parts
+        if experience.advantage or settings.kl
     )
     waiting = [Weighed(*entry[:3], count, entry[3]) for entry, count in copies.items()]
     yield from _trees([one for one in waiting if one.sample.length <= tree_limit], settings.micro_batch_tokens)
@@ -129,7 +133,7 @@ def deal(update: Update[S], ranks: int, *, in_step: bool, tree_limit: float = 0)
     ]
     cost = partial(_cost, tree_limit=tree_limit)
     passes.sort(key=cost, reverse=True)
-    if in_step:
+    if in_step and passes:
         shortest = min((own.sample for rows in passes for own in rows), key=lambda sample: sample.length)
         passes += [[Weighed(shortest, 0.0, 0.0, 0)]] * (-len(passes) % ranks)
         return [passes[rank::ranks] for rank in range(ranks)]

@@ -91,7 +91,7 @@ class Learner(Generic[S]):
         If parts were gathered, they are the batch.
         """
         with self.busy():
-            return self.take(updates_of(batch, self._settings, self.tree_limit), step)
+            return self.take([*filter(None, updates_of(batch, self._settings, self.tree_limit))], step)
 
     def add(self, update: Update[S], mass: int) -> None:
         """Every rank calls this, with its own share of a part."""
@@ -102,7 +102,7 @@ class Learner(Generic[S]):
         """Every rank calls this, with its own share of each update."""
         assert not (updates and self._mass)
         try:
-            norms = [self._step(step)] if self._mass else []
+            norms = [self._step(step)] if self._mass and self._ranks.add(self._sums)["actions"] else []
             scored = [[self._prepare(own, 1, moved=bool(n)) for own in update] for n, update in enumerate(updates)]
             for passes in scored:
                 self._sums["loss"] += sum(backward() for backward in passes) / len(updates)

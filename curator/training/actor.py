@@ -176,10 +176,11 @@ async def run_distillation(
 
     with training_folder(out, facts, CHECKPOINT), assemble(spec) as learners:
         transcriber = Transcriber(learners.model, tokenizer := load_tokenizer(start), actor)
-        examples, cut = [], 0
+        examples, openings, cut = [], [], 0
         for first, steps in shown:
             replies = await transcriber.transcribe(first, steps)
             examples += [Experience(trace_of(replies), 1.0)] * bool(replies)
+            openings += [digest([first.task.system, list(first.task.tools)])] * bool(replies)
             cut += len(replies) < len(steps)
         if not examples:
             raise BadInput(f"no conversation fits the context of {start.name}. See actor.context_tokens.")
@@ -187,7 +188,9 @@ async def run_distillation(
             log.warning("%d conversation(s) do not fit the model's context, and lose their last steps.", cut)
 
         async def step(number: int) -> Metrics:
-            line = learners.by_name["actor"].learn(batch_of(examples, own.batch_size, config.seed, number), number)
+            # Tools and rules may be most of a conversation, and a batch reads those that it shares once.
+            batch = batch_of(examples, own.batch_size, config.seed, number, openings)
+            line = learners.by_name["actor"].learn(batch, number)
             return {key: line[key] for key in ("loss", "grad_norm", "entropy", "action_tokens")}
 
         steps_in_all = math.ceil(own.epochs * len(examples) / min(own.batch_size, len(examples)))

@@ -50,3 +50,15 @@ def test_an_epoch_has_each_task_once():
     seen = [item for step in range(1, 8) for item in batch_of(range(7), 2, 0, step)]
     assert sorted(seen[:7]) == sorted(seen[7:]) == list(range(7)) and seen[:7] != seen[7:]
     assert sorted(batch_of(range(7), 0, 0, 3)) == sorted(batch_of(range(7), 99, 0, 3)) == list(range(7))
+
+
+@pytest.mark.parametrize("count", [24, 26])
+def test_batches_are_of_one_kind_and_the_kinds_take_turns(count):
+    def batches(kinds):
+        return [batch_of(range(count), 4, 0, step, kinds) for step in range(1, 14)]
+
+    assert batches([0] * count) == batches(range(count)) == batches(())
+    own = batches([item % 2 for item in range(count)])
+    seen, kinds = [item for batch in own for item in batch], [{item % 2 for item in batch} for batch in own]
+    assert sorted(seen[:count]) == sorted(seen[count : 2 * count]) == list(range(count))
+    assert kinds.count({0, 1}) <= (3 if count % 4 else 0) and {0} in kinds[:4] and {1} in kinds[:4]

@@ -118,6 +118,21 @@ def test_a_batch_that_is_gathered_in_parts_gives_the_same_step(batch, gradients,
     assert learner.learn((), 2)["updates"] == 0
 
 
+@pytest.mark.parametrize("gathered", [False, True])
+def test_without_kl_an_episode_with_no_advantage_is_not_scored(batch, gradients, gathered):
+    learner, tied = learner_for(kl=0)[0], [Experience(own.parts, 0.0) for own in batch]
+
+    def learn(*parts):
+        for part in parts if gathered else ():
+            learner.gather(part)
+        return learner.learn(() if gathered else [own for part in parts for own in part], 1)
+
+    assert learn(tied)["updates"] == 0 and not gradients
+    assert learn(batch[:1], tied)["action_tokens"] == len(batch[0].parts[0].actions)
+    learner_for(kl=1e-12)[0].learn([batch[0], *tied], 1)
+    torch.testing.assert_close(*gradients, atol=1e-6, rtol=1e-4)
+
+
 def test_a_parked_training_holds_no_memory_and_goes_on_as_it_would_have(batch):
     (unbroken, *_), (learner, own, _) = learner_for(kl=0.5), learner_for(kl=0.5)
     with own.live() as live, own.reference() as fixed:
