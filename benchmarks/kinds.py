@@ -7,7 +7,7 @@ failure's code with the task's reference solution, which the grouping never sees
 import itertools
 import random
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -22,6 +22,8 @@ from replay.store.run import read_run
 
 OFF_SCRIPT = "code that no demonstration has"
 SHUFFLES = 200
+Groups = Sequence[set[Hashable]]
+"""Those that each failure is in."""
 
 
 def true_mistakes(task: StarterTask, trajectory: Trajectory) -> set[str]:
@@ -43,13 +45,8 @@ def true_mistakes(task: StarterTask, trajectory: Trajectory) -> set[str]:
     return found or {OFF_SCRIPT}
 
 
-def agreement(labels: Sequence[Hashable], truths: Sequence[set[str]]) -> tuple[float, float, float]:
-    """Over all pairs of failures: precision, recall and F1 of "is in one group" against "shares a true mistake"."""
-    return overlap([{label} for label in labels], truths)
-
-
-def overlap(groups: Sequence[set[Hashable]], truths: Sequence[set[str]]) -> tuple[float, float, float]:
-    """The same, where a failure may be in several groups."""
+def agreement(groups: Groups, truths: Sequence[set[str]]) -> tuple[float, float, float]:
+    """Over all pairs of failures: precision, recall and F1 of "shares a group" against "shares a true mistake"."""
     pairs = Counter(
         (bool(groups[a] & groups[b]), bool(truths[a] & truths[b]))
         for a, b in itertools.combinations(range(len(groups)), 2)
@@ -59,26 +56,15 @@ def overlap(groups: Sequence[set[Hashable]], truths: Sequence[set[str]]) -> tupl
     return precision, recall, 2 * precision * recall / (precision + recall or 1)
 
 
-def purity(labels: Sequence[Hashable], truths: Sequence[set[str]]) -> float:
-    """The share of failures that have their group's commonest true mistake. One that is alone counts as a miss."""
-    groups = defaultdict(list)
-    for label, truth in zip(labels, truths, strict=True):
-        groups[label].append(truth)
-    shared = (max(Counter(itertools.chain(*own)).values()) for own in groups.values() if len(own) > 1)
-    return sum(shared) / len(labels)
-
-
-def groupings(
-    failures: Sequence[Failure], kinds: Sequence[Kind], truths: Sequence[set[str]]
-) -> Mapping[str, list[Hashable]]:
-    """A failure of unknown cause is a group of its own."""
-    ours = {f: kind.id if kind.shared else f.id for kind in kinds for f in kind.failures}
-    frequency = Counter(itertools.chain(*truths))
+def groupings(failures: Sequence[Failure], kinds: Sequence[Kind], truths: Sequence[set[str]]) -> Mapping[str, Groups]:
+    """A failure of unknown cause is in no group."""
+    known, frequency = [kind for kind in kinds if kind.shared], Counter(itertools.chain(*truths))
     return {
-        "the report's kinds": [ours[f] for f in failures],
-        "the commonest truth": [max(sorted(truth), key=frequency.__getitem__) for truth in truths],
-        "the same hint": [next((r.repair.repair_hint for r in f.attempts if r.repair), f.id) for f in failures],
-        "the same scenario": [scenario_of(f.task_id) for f in failures],
+        "the report's kinds": [{kind.id for kind in known if f in (*kind.failures, *kind.also)} for f in failures],
+        "their commonest alone": [{kind.id for kind in known if f in kind.failures} for f in failures],
+        "the commonest truth": [{max(sorted(truth), key=frequency.__getitem__)} for truth in truths],
+        "the same hint": [{row.repair.repair_hint for row in f.attempts if row.repair} for f in failures],
+        "the same scenario": [{scenario_of(f.task_id)} for f in failures],
     }
 
 
@@ -91,15 +77,13 @@ def measure(folder: Path) -> None:
         found = groupings(failures, kinds, truths)
     several = sum(len(truth) > 1 for truth in truths)
     print(f"{folder}: {len(failures)} failures, {len(set().union(*truths))} true kinds, {several} with several")
-    print(f"{'grouped by':22}{'groups':>8}{'purity':>8}{'precision':>11}{'recall':>8}{'F1':>6}")
+    print(f"{'grouped by':22}{'groups':>8}{'precision':>11}{'recall':>8}{'F1':>6}")
     ours = found["the report's kinds"]
-    trials = {name: [labels] for name, labels in found.items()}
+    trials = {name: [groups] for name, groups in found.items()}
     trials["the kinds, shuffled"] = [rng.sample(ours, len(ours)) for _ in range(SHUFFLES)]
     for name, own in trials.items():
-        figures = map(fmean, zip(*((purity(ls, truths), *agreement(ls, truths)) for ls in own), strict=True))
-        print("{:22}{:8}{:8.2f}{:11.2f}{:8.2f}{:6.2f}".format(name, len(set(own[0])), *figures))
-    every = [{label, *(k.id for k in kinds if f in k.also)} for f, label in zip(failures, ours, strict=True)]
-    print("{:38}{:11.2f}{:8.2f}{:6.2f}".format("the kinds, with `also_in`", *overlap(every, truths)))
+        figures = map(fmean, zip(*(agreement(groups, truths) for groups in own), strict=True))
+        print("{:22}{:8}{:11.2f}{:8.2f}{:6.2f}".format(name, len(set().union(*own[0])), *figures))
 
 
 if __name__ == "__main__":

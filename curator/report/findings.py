@@ -70,9 +70,13 @@ class Findings:
         return {kind.id: stored[kind.id, kind.name] for kind in self.kinds if (kind.id, kind.name) in stored}
 
     @cached_property
-    def kind_of(self) -> dict[Failure, int]:
-        """The place in `kinds` of each failure's kind."""
-        return {failure: number for number, kind in enumerate(self.kinds) for failure in kind.failures}
+    def kinds_of(self) -> dict[Failure, list[int]]:
+        """The places in `kinds` of each failure's kinds."""
+        found = defaultdict(list)
+        for number, kind in enumerate(self.kinds):
+            for failure in (*kind.failures, *kind.also):
+                found[failure].append(number)
+        return found
 
     @cached_property
     def unrepaired(self) -> dict[str, list[Failure]]:

@@ -86,7 +86,7 @@ class Kind:
 
 
 def group_failures(failures: Sequence[Failure], *, reasons: bool = False) -> list[Kind]:
-    """Each failure is in one kind, and the largest comes first. With `reasons`, a kind may quote the check."""
+    """The largest comes first. With `reasons`, a kind may quote the check."""
     made = _mistakes(find_clues(failures, reasons=reasons))
     made |= _by_helpful_hint([failure for failure in failures if not made[failure]])
     having = defaultdict[Key, dict[Failure, Clue]](dict)

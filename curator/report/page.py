@@ -80,7 +80,7 @@ def write_page(
             "systems": [answer.system for answer in findings.answers],
             "seniority": list(dict.fromkeys(row.system for row in run.rows)),
             "kinds": [{"id": kind.id, "name": kind.name} for kind in findings.kinds],
-            "failures": [index_entry(one, findings.kind_of[one], stuck.get(one, 0)) for one in failures],
+            "failures": [index_entry(one, findings.kinds_of[one], stuck.get(one, 0)) for one in failures],
         },
         chunks=map(chunk, failures),
         script=Markup(script),

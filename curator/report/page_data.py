@@ -24,7 +24,7 @@ Part = tuple[str, str]
 """A piece of a step: "words", "code", "output", "error" or "user", and its text."""
 
 
-def index_entry(failure: Failure, kind: int, stuck: int) -> dict[str, Any]:
+def index_entry(failure: Failure, kinds: list[int], stuck: int) -> dict[str, Any]:
     """`stuck` is its place among those that no system repaired, from 1, or else 0."""
     rows = [
         {
@@ -40,7 +40,7 @@ def index_entry(failure: Failure, kind: int, stuck: int) -> dict[str, Any]:
         }
         for row in failure.rows
     ]
-    names = {"id": failure.id, "task": failure.task_id, "actor": failure.actor, "kind": kind}
+    names = {"id": failure.id, "task": failure.task_id, "actor": failure.actor, "kinds": kinds}
     trajectory = failure.trajectory()
     reason = brief(trajectory.verdict.reason or "") if trajectory and trajectory.verdict else ""
     return names | {"text": brief(failure.instruction), "reason": reason, "stuck": stuck, "rows": rows}
@@ -54,7 +54,7 @@ def kind_counts(kind: Kind) -> str:
         parts.append(f"{kind.repaired} repaired ({kind.repaired / kind.tried:.0%}{among})")
     if kind.quarantined:
         parts.append(f"{kind.quarantined} quarantined")
-    return ", ".join(parts) + (f"; {len(kind.also)} more counted under another kind" if kind.also else "")
+    return ", ".join(parts) + (f"; {len(kind.also)} more with a commoner mistake too" if kind.also else "")
 
 
 def example_lines(kind: Kind) -> list[tuple[str, str]]:

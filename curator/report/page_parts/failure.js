@@ -101,8 +101,9 @@ function failureView(failure, content, state, { place, pair }, neighbours) {
     element("nav", "", link(address(filters), "← The report"), ...moves),
     title,
     element("p", "instruction", content.text),
-    element("p", "quiet", "Task ", link(address({ task: failure.task, at: "failures" }), failure.task), `, played by ${failure.actor}. Kind: `,
-      link(address({ kind: kinds[failure.kind].id, at: "failures" }), ...withCode(kinds[failure.kind].name))),
+    element("p", "quiet", "Task ", link(address({ task: failure.task, at: "failures" }), failure.task), `, played by ${failure.actor}.`),
+    ...failure.kinds.map((own) =>
+      element("p", "quiet", "Kind: ", link(address({ kind: kinds[own].id, at: "failures" }), ...withCode(kinds[own].name)))),
     element("p", places.length ? "quiet" : "note", places.length
       ? "Repaired: a replay with the hint passed. Helped: U, the gain over no hint, is above 0. Choose a seed to read its replays."
       : "No system has tried this failure yet."),

@@ -35,7 +35,7 @@ function select({ system, actor, task, kind, outcome, effect, search = "", leak 
   const aboutRows = system || effect || leak || repaired !== undefined;
   const listed = outcome === "stuck" ? failures.filter((failure) => failure.stuck).sort((a, b) => a.stuck - b.stuck) : failures;
   return listed.flatMap((failure) => {
-    if ((actor && failure.actor !== actor) || (task && failure.task !== task) || (kind && kinds[failure.kind].id !== kind)) return [];
+    if ((actor && failure.actor !== actor) || (task && failure.task !== task) || (kind && !failure.kinds.some((own) => kinds[own].id === kind))) return [];
     const own = `${failure.id} ${failure.task} ${failure.text} ${failure.reason}`.toLowerCase();
     const sought = words.filter((word) => !own.includes(word));
     const rows = failure.rows.filter((row) =>

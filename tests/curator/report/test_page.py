@@ -307,3 +307,15 @@ async def test_a_long_list_is_drawn_in_parts_and_keeps_its_length(visit, sketch,
     await page.fill("#search", "S24_149")
     await page.click("#list a")
     await expect(page.locator(".column").first).to_contain_text("not in this run")
+
+
+async def test_a_failure_with_two_mistakes_is_listed_under_both(visit, sketch):
+    codes = {"both": ("max", ">"), "bound1": ("min", ">"), "bound2": ("min", ">"), "end": ("max", ">=")}
+    for name, (end, sign) in codes.items():
+        failure = sketch.failure(name, [f"y = {end}(x)", f"keep = y {sign} 3"])
+        sketch.row(failure, name, WON, LOST, ["y = min(x)", "keep = y >= 3"], step_id=0)
+    page = await visit(sketch.save(), "#both")
+    kinds = page.locator("p:visible", has_text="Kind: ").locator("a")
+    await expect(kinds).to_have_text(["Writes > in place of >=", "Writes max in place of min"])
+    await kinds.last.click()
+    await expect(page.locator("#list a")).to_have_text(["both", "end"])
