@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from transformers import PreTrainedModel
 
@@ -9,13 +10,14 @@ from actor_rl.models.adapters import AdapterSet, Mount
 from actor_rl.models.files import Weights
 from actor_rl.models.loader import load_base
 from actor_rl.samplers.in_process import InProcessSampler
-from actor_rl.vllm.host import Served
-from actor_rl.vllm.sampler import VllmSampler
 from curator.curators.prompt_text import Role
 from curator.curators.prompt_tokens import PromptTokenizer
 from curator.curators.protocol import Curator, CuratorSettings, FactorizedCurator, HintWriter, JointCurator
 from curator.curators.selector import LocalSelector, ScoringSelector, ServedSelector
 from replay.protocols import Actor
+
+if TYPE_CHECKING:  # The client of a server takes a second to import.
+    from actor_rl.vllm.host import Served
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,11 @@ class LocalParts:
 @dataclass(frozen=True)
 class ServedParts:
     weights: Mapping[Role, Weights]
-    served: Mapping[Role, Served]
+    served: Mapping[Role, "Served"]
 
     def sampler(self, role: Role, reader: PromptTokenizer, settings: CuratorSettings) -> Actor:
+        from actor_rl.vllm.sampler import VllmSampler
+
         return VllmSampler(self.served[role], self.weights[role], reader.tokenizer, settings)
 
     def selector(self, reader: PromptTokenizer, settings: CuratorSettings) -> ScoringSelector:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -17,12 +18,14 @@ from actor_rl.models.architecture import shortcuts
 from actor_rl.models.tree_attention import allow_short_masks
 from actor_rl.trainer.ranks import current_ranks
 from actor_rl.trainer.token_policy import final_states, scoring, token_logprobs
-from actor_rl.vllm.host import Served
 from curator.curators.prompt_text import PromptFormat
 from curator.curators.prompt_tokens import PromptTokenizer
 from replay.branching.scheduling import together
 from replay.errors import BadInput, Fatal
 from replay.records import Trajectory
+
+if TYPE_CHECKING:
+    from actor_rl.vllm.host import Served
 
 _SQUARE_MASK_TOKENS = 2048
 """Up to here, a whole mask takes about 16 MB."""
@@ -122,7 +125,7 @@ class ScoringSelector(ABC):
 class ServedSelector(ScoringSelector):
     """A request for each stem of the options. `prompt_logprobs` would bypass the prefix cache for each option."""
 
-    def __init__(self, served: Served, reader: PromptTokenizer, form: PromptFormat) -> None:
+    def __init__(self, served: "Served", reader: PromptTokenizer, form: PromptFormat) -> None:
         super().__init__(reader, form)
         self._served = served
 
