@@ -15,13 +15,13 @@ from curator.curators.protocol import APPWORLD_PROMPTS, GENERAL_PROMPTS, PROMPT_
 from curator.starter.root import starter_root
 from replay.actions.shell import SHELL_FORMATS
 from replay.actions.text_calls import OPENING_TAG
-from replay.cluster.engine import ClusterEngine, ReadableTasks, open_cluster
+from replay.cluster.engine import ClusterEngine, open_cluster
 from replay.cluster.server import NodeSetup
 from replay.errors import BadInput
 from replay.files import expand, locate
 from replay.limits import MAX_OUTPUT_CHARS
 from replay.programs.tasks import ProgramTasks
-from replay.protocols import Engine
+from replay.protocols import Engine, TaskSet
 from replay.settings.engines import (
     AS_NAMED,
     OWN_WORLD,
@@ -53,7 +53,7 @@ class WorldKind:
 
     place: Callable[[Any, str], Table]
     """Makes the paths in its settings absolute, so that a run can continue from any folder."""
-    load: Callable[[Any], ReadableTasks]
+    load: Callable[[Any], TaskSet]
     formats: Collection[str]
     """The values of `actor.action_format` that suit it."""
     advice: str
@@ -184,7 +184,7 @@ def place_engine(given: EngineSettings, selection: str = "") -> EngineSettings:
     return note_given(given.model_copy(update=places))
 
 
-def find_tasks(settings: EngineSettings) -> ReadableTasks:
+def find_tasks(settings: EngineSettings) -> TaskSet:
     require_given(settings)
     return WORLDS[settings.kind].load(settings)
 
@@ -198,17 +198,17 @@ def places_on_node(settings: EngineSettings) -> list[EngineSettings]:
     return [settings.model_copy(update={"root": root}).with_stored({}) for root in roots]
 
 
-def _find_on_node(packed: str | None, settings: EngineSettings) -> ReadableTasks:
+def _find_on_node(packed: str | None, settings: EngineSettings) -> TaskSet:
     unpack_live(settings.world, packed)
     return find_tasks(settings)
 
 
-def spread_worlds(tasks: ReadableTasks, settings: EngineSettings) -> AbstractAsyncContextManager[ClusterEngine]:
+def spread_worlds(tasks: TaskSet, settings: EngineSettings) -> AbstractAsyncContextManager[ClusterEngine]:
     load = partial(_find_on_node, pack_live(settings.world))
     return open_cluster(tasks, NodeSetup(settings, tasks.facts(), places_on_node, load))
 
 
-def open_worlds(tasks: ReadableTasks, settings: EngineSettings) -> AbstractAsyncContextManager[Engine]:
+def open_worlds(tasks: TaskSet, settings: EngineSettings) -> AbstractAsyncContextManager[Engine]:
     """On this machine, or on the cluster that `engine.ray` names."""
     if settings.kind == PROGRAM and settings.ray not in ("", "local") and settings.outside != "separate":
         raise BadInput(

@@ -131,6 +131,8 @@ class Task:
     """Whether its world is a `Program`, which makes the requests itself."""
     tools_unknown: bool = False
     """Whether it has tools that its engine can tell only once it has opened the task."""
+    answers: Sequence[str] = field(default=(), repr=False)
+    """The expected answer's parts, for telling whether a hint gives it away. No curator or actor sees them."""
 
     @property
     def has_tools(self) -> bool:
@@ -257,9 +259,6 @@ class Engine(Protocol):
     """Worlds to play tasks in."""
 
     def task(self, task_id: str) -> Task: ...
-
-    def answers(self, task_id: str) -> Sequence[str]:
-        """The expected answer's parts, for telling whether a hint gives it away. No curator or actor sees them."""
 
     async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> World:
         """The world after `prefix`. Raises `Fault` if the task is broken or the prefix does not reproduce."""

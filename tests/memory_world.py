@@ -71,10 +71,7 @@ class MemoryEngine:
     def task(self, task_id):
         if task_id not in TASK_IDS:
             raise TaskFault(f"there is no task {task_id}")
-        return Task(task_id, "Add up 1, 2, 3 and 4.", {"supervisor": _SUPERVISOR})
-
-    def answers(self, task_id):
-        return [ANSWER]
+        return Task(task_id, "Add up 1, 2, 3 and 4.", {"supervisor": _SUPERVISOR}, answers=[ANSWER])
 
     async def open(self, task_id, prefix=()):
         self.opened.append(self.task(task_id).id)

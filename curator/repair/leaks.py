@@ -2,10 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
+from replay.errors import Fault
+from replay.protocols import Engine
 from replay.records import Trajectory
 
 _NUMBER = re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?!\w)")
+
+
+def leaks_in(engine: Engine, hint: str, trajectory: Trajectory) -> bool:
+    """A broken task has no answer to give away."""
+    with suppress(Fault):
+        return leaks_answer(hint, trajectory, engine.task(trajectory.task_id).answers)
+    return False
 
 
 def leaks_answer(hint: str, trajectory: Trajectory, answers: Sequence[str]) -> bool:

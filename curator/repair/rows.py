@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from curator.curators.protocol import Curator
-from curator.repair.leaks import leaks_answer
+from curator.repair.leaks import leaks_in
 from curator.repair.repeats import pair_digests
 from curator.repair.search import choose, screening_seeds
 from replay.branching.replayer import Replayer
@@ -171,7 +171,7 @@ async def make_row(
             "reason": replay.fault,
             "drift": replay.drift,
             "hint_lost": replay.hint_lost,
-            "leak": leaks_answer(repair.repair_hint, trajectory, replayer.engine.answers(trajectory.task_id)),
+            "leak": leaks_in(replayer.engine, repair.repair_hint, trajectory),
         }
     )
 

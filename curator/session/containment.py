@@ -3,14 +3,14 @@
 from curator.curators.chat_models import Model
 from curator.curators.provenance import weights_digest
 from curator.worlds import find_tasks
-from replay.cluster.engine import ReadableTasks
+from replay.protocols import TaskSet
 from replay.settings.engines import AppWorldSettings, EngineSettings, ProgramSettings
 from replay.worlds.appworld.sandbox import for_starter_actor
 from replay.worlds.appworld.tasks import AppWorldTasks
 from replay.worlds.trust import require_given
 
 
-def tasks_for(actor: object, engine: EngineSettings) -> tuple[ReadableTasks, EngineSettings]:
+def tasks_for(actor: object, engine: EngineSettings) -> tuple[TaskSet, EngineSettings]:
     """The tasks that `actor` may play, and the settings to open their worlds with.
 
     Several actors can share an engine, so each is checked here. The nodes of a cluster cannot be, and therefore

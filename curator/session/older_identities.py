@@ -3,19 +3,18 @@
 from pathlib import Path
 
 from curator.training.folder import FILE, Training
-from replay.cluster.engine import ReadableTasks
-from replay.protocols import Facts
+from replay.protocols import Facts, TaskSet
 from replay.store.jsonl import read_record
 from replay.store.run import ActorEntry
 from replay.worlds.swe.tasks import SweTasks
 
 
-def as_recorded(tasks: ReadableTasks, facts: Facts, recorded: ActorEntry, folder: Path) -> Facts:
+def as_recorded(tasks: TaskSet, facts: Facts, recorded: ActorEntry, folder: Path) -> Facts:
     """For a run or a pool."""
     return tasks.as_recorded(facts, recorded, folder) if isinstance(tasks, SweTasks) else facts
 
 
-def as_begun(tasks: ReadableTasks, facts: Facts, out: Path) -> Facts:
+def as_begun(tasks: TaskSet, facts: Facts, out: Path) -> Facts:
     """For a training folder."""
     begun = read_record(out / FILE, Training).arguments if (out / FILE).is_file() else {}
     return as_recorded(tasks, facts, ActorEntry(identity="", facts=begun, settings={}), out) if begun else facts

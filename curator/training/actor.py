@@ -31,7 +31,7 @@ from curator.curators.from_settings import CuratorModel
 from curator.curators.plugins import OwnCurator
 from curator.curators.protocol import Curator
 from curator.curators.provenance import Provenance, descent
-from curator.repair.leaks import leaks_answer
+from curator.repair.leaks import leaks_in
 from curator.repair.rows import ask
 from curator.training.continuation import begun_with, trains_verbatim, with_targets
 from curator.training.folder import training_folder
@@ -143,7 +143,7 @@ def _fairly(curator: Curator, engine: Engine, meter: Meter) -> Callable[[Traject
 
     async def propose(failure: Trajectory) -> Repair | None:
         repair = (await ask(curator, failure, 0, meter)).repair
-        return None if repair and leaks_answer(repair.repair_hint, failure, engine.answers(failure.task_id)) else repair
+        return None if repair and leaks_in(engine, repair.repair_hint, failure) else repair
 
     return propose
 

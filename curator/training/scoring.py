@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from curator.repair.leaks import leaks_answer
+from curator.repair.leaks import leaks_in
 from replay.branching.replayer import BranchKey, Replayer
 from replay.branching.scheduling import together
 from replay.branching.utility import SCORE_WEIGHT, exceeds, utility, worth
@@ -127,8 +127,7 @@ class Trial:
         return self._branches[key].verdict if key in self._branches else None
 
     def _leaks(self, repair: Repair) -> bool:
-        answers = self.scorer.replayer.engine.answers(self.trajectory.task_id)
-        return leaks_answer(repair.repair_hint, self.trajectory, answers)
+        return leaks_in(self.scorer.replayer.engine, repair.repair_hint, self.trajectory)
 
     async def _play(self, key: BranchKey) -> None:
         if key not in self._branches:

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import Protocol
 
 from replay.cluster.link import connect
 from replay.cluster.node import Node
@@ -14,22 +13,13 @@ from replay.records import Step
 from replay.worlds.told_tools import ToldTools
 
 
-class ReadableTasks(TaskSet, Protocol):
-    """Tasks that can be read as an engine reads them, on a driver that runs none."""
-
-    def answers(self, task_id: str) -> Sequence[str]: ...
-
-
 class ClusterEngine:
-    def __init__(self, tasks: ReadableTasks, placement: Placement) -> None:
+    def __init__(self, tasks: TaskSet, placement: Placement) -> None:
         self._tasks, self.placement = tasks, placement
         self._told = ToldTools()
 
     def task(self, task_id: str) -> Task:
         return self._told.added_to(self._tasks.task(task_id))
-
-    def answers(self, task_id: str) -> Sequence[str]:
-        return self._tasks.answers(task_id)
 
     async def open(self, task_id: str, prefix: Sequence[Step] = (), node: Node | None = None) -> ClusterWorld:
         node = node or await self.placement.roomiest()
@@ -45,7 +35,7 @@ class ClusterEngine:
 
 
 @asynccontextmanager
-async def open_cluster(tasks: ReadableTasks, setup: NodeSetup) -> AsyncIterator[ClusterEngine]:
+async def open_cluster(tasks: TaskSet, setup: NodeSetup) -> AsyncIterator[ClusterEngine]:
     """On the Ray cluster that `engine.ray` names."""
     async with connect(setup.settings.ray) as cluster, open_placement(cluster, setup, Timeouts()) as placement:
         yield ClusterEngine(tasks, placement)

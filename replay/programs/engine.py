@@ -30,9 +30,6 @@ class ProgramEngine:
     def task(self, task_id: str) -> Task:
         return self.tasks.task(task_id)
 
-    def answers(self, task_id: str) -> Sequence[str]:
-        return ()
-
     async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> ProgramWorld:
         return ProgramWorld(self, self.task(task_id).id, prefix)
 

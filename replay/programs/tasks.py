@@ -64,9 +64,6 @@ class ProgramTasks:
         """As the program gets it."""
         return self._tasks[task_id][1]
 
-    def answers(self, task_id: str) -> Sequence[str]:
-        return ()
-
     def scenario(self, task_id: str) -> str:
         return self._tasks[task_id][0].scenario or task_id
 

@@ -234,9 +234,6 @@ class _LedgerEngine:
     def task(self, task_id: str) -> Task:
         return self.engine.task(task_id)
 
-    def answers(self, task_id: str) -> Sequence[str]:
-        return self.engine.answers(task_id)
-
     async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> World:
         self.ledger.require_permission()
         return _LedgerWorld(await self.engine.open(task_id, prefix), self.ledger)

@@ -35,9 +35,6 @@ class ShellEngine:
         task = self._engine.task(task_id)
         return replace(task, tools=[BASH_TOOL]) if self._actor.action_format == "shell_tool" else task
 
-    def answers(self, task_id: str) -> Sequence[str]:
-        return self._engine.answers(task_id)
-
     async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> "ShellWorld":
         world, recorded = ShellWorld(await self._engine.open(task_id), self._actor), enumerate(prefix)
 

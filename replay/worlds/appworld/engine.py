@@ -52,9 +52,6 @@ class AppWorldEngine(ProcessEngine):
     def task(self, task_id: str) -> Task:
         return self.root.task(task_id)
 
-    def answers(self, task_id: str) -> list[str]:
-        return self.root.answers(task_id)
-
     def opening(self, task_id: str) -> Message:
         self.root.lend(task_id, self._home)
         settings = self.settings.model_dump() | {"arguments": self.settings.arguments}

@@ -57,11 +57,12 @@ class Root:
             specs = json.loads((self.data / "tasks" / task_id / "specs.json").read_bytes())
             if not isinstance(specs["instruction"], str):
                 raise TypeError("the instruction is not text")
-            return Task(task_id, specs["instruction"], {"supervisor": specs.get("supervisor") or specs["main_user"]})
+            supervisor = specs.get("supervisor") or specs["main_user"]
+            return Task(task_id, specs["instruction"], {"supervisor": supervisor}, answers=self._answers(task_id))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise TaskFault(f"task {task_id} is broken: its specs.json cannot be read ({error!r})") from error
 
-    def answers(self, task_id: str) -> list[str]:
+    def _answers(self, task_id: str) -> list[str]:
         try:
             answer = json.loads((self.data / "tasks" / task_id / "ground_truth" / "answer.json").read_bytes())
         except (OSError, ValueError):

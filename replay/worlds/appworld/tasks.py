@@ -44,9 +44,6 @@ class AppWorldTasks:
     def task(self, task_id: str) -> Task:
         return self.root.task(task_id)
 
-    def answers(self, task_id: str) -> list[str]:
-        return self.root.answers(task_id)
-
     def scenario(self, task_id: str) -> str:
         return scenario_of(task_id)
 

@@ -67,9 +67,6 @@ class BfclTasks:
         instruction = "\n".join(message["content"] for message in entry["question"][0])
         return Task(task_id, instruction, scenario=scenario_of(task_id), tools=[*tools.values()], later_tools=later)
 
-    def answers(self, task_id: str) -> Sequence[str]:
-        return ()
-
     def scenario(self, task_id: str) -> str:
         return scenario_of(task_id)
 

@@ -44,9 +44,6 @@ class MemoEngine:
     def task(self, task_id: str) -> Task:
         return self._engine.task(task_id)
 
-    def answers(self, task_id: str) -> Sequence[str]:
-        return self._engine.answers(task_id)
-
     async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> World:
         state, known = digest([self._identity, task_id]), True
         for step in prefix:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,25 +23,9 @@ _IDLE_TESTBEDS, _REMEMBERED = 4, 20_000
 _ATTEMPTS = 3
 
 
-def find_instance(instances: Mapping[str, Instance], task_id: str, source: str) -> Instance:
-    if task_id not in instances:
-        raise TaskFault(f"there is no task {task_id} in {source}")
-    return instances[task_id]
-
-
-def task_of(instance: Instance) -> Task:
-    return Task(instance.instance_id, instance.instruction, {"repo": instance.scenario}, instance.scenario)
-
-
-def answers_of(instance: Instance) -> list[str]:
-    """The longer lines that the gold patch adds. A hint that spells one out gives the repair away."""
-    added = (line[1:].strip() for line in instance.patch.splitlines() if line[:1] == "+" != line[1:2])
-    return [line for line in added if len(line) >= 20]
-
-
 class SweEngine:
-    def __init__(self, instances: Mapping[str, Instance], shared: SharedResources) -> None:
-        self._instances, self._shared = instances, shared
+    def __init__(self, find_instance: Callable[[str], Instance], shared: SharedResources) -> None:
+        self._find_instance, self._shared = find_instance, shared
         self._testbeds: OrderedDict[str, Testbed] = OrderedDict()
         self._users: Counter[str] = Counter()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -49,10 +33,7 @@ class SweEngine:
         self._verdicts: OrderedDict[str, Verdict] = OrderedDict()
 
     def task(self, task_id: str) -> Task:
-        return task_of(find_instance(self._instances, task_id, self._shared.settings.root))
-
-    def answers(self, task_id: str) -> Sequence[str]:
-        return answers_of(find_instance(self._instances, task_id, self._shared.settings.root))
+        return self._find_instance(task_id).as_task()
 
     async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> "SweWorld":
         self.task(task_id)
@@ -97,7 +78,7 @@ class SweEngine:
         async with self._turns[task_id]:
             try:
                 if task_id not in self._testbeds and not self._faults.get(task_id):
-                    self._testbeds[task_id] = await settled(Testbed, self._instances[task_id], self._shared)
+                    self._testbeds[task_id] = await settled(Testbed, self._find_instance(task_id), self._shared)
                 if task_id not in self._faults:
                     await self._testbeds[task_id].validate()
                     self._faults[task_id] = None

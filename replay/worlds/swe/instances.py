@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from replay.errors import BadInput
 from replay.files import expand
+from replay.protocols import Task
 from replay.store.json_documents import read_items
 
 log = logging.getLogger(__name__)
@@ -146,6 +147,12 @@ class Instance(BaseModel):
     def tier(self) -> int:
         """0 where the data does not say. The words are those of SWE-bench Verified."""
         return self.difficulty if isinstance(self.difficulty, int) else _TIERS.get(self.difficulty, 0)
+
+    def as_task(self) -> Task:
+        """Its answers are the longer lines that the gold patch adds. A hint that spells one out gives the fix away."""
+        added = (line[1:].strip() for line in self.patch.splitlines() if line[:1] == "+" != line[1:2])
+        answers = [line for line in added if len(line) >= 20]
+        return Task(self.instance_id, self.instruction, {"repo": self.scenario}, self.scenario, answers=answers)
 
 
 def read_instances(source: str, harness: Path | None = None) -> dict[str, Instance]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
@@ -10,17 +9,18 @@ from contextlib import asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 
-from replay.errors import BadInput
+from replay.errors import BadInput, TaskFault
 from replay.files import expand
 from replay.progress import Progress
 from replay.protocols import Facts, Task
 from replay.records import Trajectory
 from replay.settings.engines import SweSettings
 from replay.store.run import ActorEntry
+from replay.worlds.processes.engine import usable_cores
 from replay.worlds.scratch import scratch_folder
 from replay.worlds.selection import select_tasks
 from replay.worlds.swe.containers import require_runtime
-from replay.worlds.swe.engine import SweEngine, answers_of, find_instance, task_of
+from replay.worlds.swe.engine import SweEngine
 from replay.worlds.swe.harnesses import harness_digest, require_harness
 from replay.worlds.swe.identity import changed_since, data_digest, testbed_digest
 from replay.worlds.swe.instances import HUB_ID, SUFFIXES, Instance, read_instances
@@ -64,10 +64,7 @@ class SweTasks:
         return set(self._instances)
 
     def task(self, task_id: str) -> Task:
-        return task_of(self._instance(task_id))
-
-    def answers(self, task_id: str) -> Sequence[str]:
-        return answers_of(self._instance(task_id))
+        return self._instance(task_id).as_task()
 
     def scenario(self, task_id: str) -> str:
         return self._instance(task_id).scenario
@@ -76,7 +73,9 @@ class SweTasks:
         return self._instance(task_id).tier
 
     def _instance(self, task_id: str) -> Instance:
-        return find_instance(self._instances, task_id, self._settings.root)
+        if task_id not in self._instances:
+            raise TaskFault(f"there is no task {task_id} in {self._settings.root}")
+        return self._instances[task_id]
 
     @cached_property
     def _groups(self) -> dict[str, list[str]]:
@@ -151,10 +150,8 @@ class SweTasks:
         secrets = {Path(self._settings.root), *(instance.checkout / ".git" for instance in own if instance.checkout)}
         secrets |= {self._harness} if self._harness else set()
         with scratch_folder() as scratch:
-            shared = SharedResources(
-                self._settings, scratch, asyncio.Semaphore(2 * len(os.sched_getaffinity(0))), [*secrets]
-            )
-            yield SweEngine(self._instances, shared)
+            shared = SharedResources(self._settings, scratch, asyncio.Semaphore(2 * usable_cores()), [*secrets])
+            yield SweEngine(self._instance, shared)
 
     async def export(
         self, runs: Sequence[Sequence[Trajectory]], folder: Path, name: str, progress: Progress

@@ -27,8 +27,6 @@ _START += "from replay.worlds.tools.worker import main; main()"
 class ToolTasks(Protocol):
     def task(self, task_id: str) -> Task: ...
 
-    def answers(self, task_id: str) -> Sequence[str]: ...
-
     def for_worker(self, task_id: str) -> JsonValue:
         """What a worker needs in order to open the task."""
 
@@ -40,9 +38,6 @@ class ToolEngine(ProcessEngine):
 
     def task(self, task_id: str) -> Task:
         return self._tasks.task(task_id)
-
-    def answers(self, task_id: str) -> Sequence[str]:
-        return self._tasks.answers(task_id)
 
     def opening(self, task_id: str) -> Message:
         limits = self.settings.model_dump(include={"step_timeout", "memory_mb", "output_chars"})

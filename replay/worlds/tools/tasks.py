@@ -65,9 +65,6 @@ class OwnTasks:
         task = Task(task_id, own.instruction[0], details, own.scenario or task_id, own.system or "", exact=True)
         return replace(task, tools_unknown=True) if self.definition.gives_schemas else replace(task, tools=self._tools)
 
-    def answers(self, task_id: str) -> Sequence[str]:
-        return ()
-
     def scenario(self, task_id: str) -> str:
         return self.definition.fields[task_id].scenario or task_id
 

@@ -7,6 +7,7 @@ from curator.starter.program import solution
 from curator.training.rewards import factorized_advantages, gated_advantages
 from curator.training.scoring import RepairScorer
 from replay.errors import Fault
+from replay.protocols import Task
 from replay.records import Repair
 
 TASK = "alarms-01_1"
@@ -49,5 +50,5 @@ async def test_invalid_and_cheating_repairs_get_the_lowest_reward(replayer_for, 
     assert [await reward(hint) for hint in ("Solve.", "Cheat.", "Break.")] == [1.125, -1.25, None]
     assert scorer.faults == ["the server is down"]
     del actor.requests[:]
-    replayer.engine = SimpleNamespace(answers=lambda task_id: ["4711"])
+    replayer.engine = SimpleNamespace(task=lambda task_id: Task(task_id, "", answers=["4711"]))
     assert [await reward(None), await reward("It is 4711.")] == [-1.25, -1.25] and not actor.requests

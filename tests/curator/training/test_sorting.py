@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from curator.training.scoring import RepairScorer, Trial
 from curator.training.sorting import Sorter
 from replay.branching.utility import exceeds
+from replay.protocols import Task
 from replay.records import Branch, Message, Repair, Step, Trajectory, Verdict
 
 SORTER = Sorter(seed=0, meaningful=0.5, most=1)
@@ -26,8 +27,8 @@ class Table:
     def __init__(self, score):
         self.score, self.played, self.engine = score, [], self
 
-    def answers(self, task_id):
-        return []
+    def task(self, task_id):
+        return Task(task_id, "")
 
     def checkpoint(self, trajectory, step_id):
         return nullcontext()

@@ -128,7 +128,7 @@ async def test_an_unknown_task_is_named(swe_tasks, tmp_path):
     (tmp_path / "t.jsonl").write_text("\n".join(json.dumps(row(f"o/r{n}", n)) for n in range(40)))
     tasks = swe_tasks(tmp_path / "t.jsonl")
     async with tasks.open() as engine:
-        for ask in (tasks.task, tasks.answers, tasks.scenario, tasks.difficulty, engine.task, engine.answers):
+        for ask in (tasks.task, tasks.scenario, tasks.difficulty, engine.task):
             with pytest.raises(TaskFault, match=r"there is no task gone in .*t\.jsonl"):
                 ask("gone")
     with pytest.raises(BadInput, match=r"Did you mean bug_939\? The splits are: all, train, dev$"):
