@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import cast
 
 from replay.actions.conversation import exchange
-from replay.actions.formats import action_format, action_of, with_outcome
+from replay.actions.formats import action_of, as_sent, begin_step, with_outcome
 from replay.errors import PROMPT_TOO_LONG, Fault
 from replay.files import digest
 from replay.protocols import Action, Actor, Cue, Program, Reply, Request, Task, World
@@ -40,7 +40,7 @@ async def play(
     on_side_calls: Callable[[Usage], None] | None = None,
 ) -> Episode:
     """Let the actor act until the task is completed or its budget is gone, then judge the world."""
-    actions, messages, steps = action_format(settings), list(start.messages), list(start.prefix)
+    messages, steps = list(start.messages), list(start.prefix)
     reply: Reply | None = None
     asked = await cast(Program, world).begin(start.cue) if start.task.is_program else None
     while not (ending := _out_of_budget(steps, settings)):
@@ -50,13 +50,13 @@ async def play(
         if asked:
             messages = messages if asked.messages is None else list(asked.messages)
             request = replace(request, messages=tuple(messages), tools=asked.tools, wire=asked.wire)
-        reply = await actor.reply(actions.request(request))
+        reply = await actor.reply(as_sent(request, settings))
         if reply is None and turn == 0:
             raise Fault(PROMPT_TOO_LONG)
         if reply is None:
             ending = "context"
             break
-        step = actions.step(request, reply, turn)
+        step = begin_step(request, reply, turn, settings)
         outcome = await world.execute(Action(step=step, response=reply.response) if asked else action_of(step))
         steps.append(masked(outcome.step or with_outcome(step, outcome)))
         if on_step:

@@ -8,7 +8,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from actor_rl.models.loader import longest_context
 from actor_rl.samplers.token_sampler import Sampled, TokenSampler, stop_tokens
 from replay.actions.conversation import exchange
-from replay.actions.formats import action_format
+from replay.actions.formats import as_sent
 from replay.episode import Start, requests_of
 from replay.protocols import Reply, Request
 from replay.records import Step
@@ -31,7 +31,7 @@ class Transcriber(TokenSampler):
         for turn, (step, request) in enumerate(zip(steps, requests_of(start, steps, self._settings), strict=True)):
             self._next = sampled[turn] if sampled else self._encoded(step, request)
             asked = replace(request, max_tokens=len(self._next.ids), previous=replies[-1] if replies else None)
-            reply = await self.reply(action_format(self._settings).request(asked))
+            reply = await self.reply(as_sent(asked, self._settings))
             if reply is None or reply.tokens < len(self._next.ids):
                 break
             replies.append(reply)
@@ -42,7 +42,7 @@ class Transcriber(TokenSampler):
 
     def _encoded(self, step: Step, request: Request) -> Sampled:
         said = exchange(step, self._settings.model_copy(update={"keep_thinking": True, "reply_suffix": ""}))[0]
-        sent = action_format(self._settings).request(replace(request, messages=[request.messages[0], said]))
+        sent = as_sent(replace(request, messages=[request.messages[0], said]), self._settings)
         ids = self._encode(self._format.write(sent.messages[-1], sent.tools))
         end = next((place for place, token in enumerate(ids, start=1) if token in self._stops), len(ids))
         return Sampled(ids[:end], [])

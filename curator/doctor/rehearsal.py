@@ -30,7 +30,7 @@ from curator.training.label_files import Example, Labels, Preference
 from curator.training.recipes import ActorConfig, DpoConfig, GrpoConfig, SftConfig
 from curator.worlds import STARTER, WORLDS
 from replay.actions.conversation import seen_at
-from replay.actions.formats import action_format
+from replay.actions.formats import as_sent
 from replay.errors import BadInput, Fault
 from replay.progress import Progress
 from replay.protocols import Request
@@ -163,7 +163,7 @@ class Rehearsal:
         need = size.training(lora, longest, checkpointing=train.gradient_checkpointing)
         _require_room(need, config.actor, config.node)
         asked = Request(seen_at(episode, len(episode.steps) - 1, config.actor), 0, _REPLY_TOKENS, tools=episode.tools)
-        trial = await try_canopy(config, model, action_format(config.actor).request(asked), self._plan.scratch)
+        trial = await try_canopy(config, model, as_sent(asked, config.actor), self._plan.scratch)
         tokens = part.samples * (self._episode_tokens or trial.tokens)
         return _trained(trial, f"{train.steps} steps", tokens, need, config.actor, config.node)
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 from replay.actions.code import cut_after_code, extract_code
 from replay.actions.shell import command_in
@@ -16,70 +16,34 @@ from replay.settings.prompts import Prompt
 from replay.settings.schema import ActorSettings
 
 
-class ActionFormat(Protocol):
-    def request(self, request: Request) -> Request:
-        """What the model is sent."""
-
-    def step(self, request: Request, reply: Reply, turn: int) -> Step:
-        """The step that the reply begins. It has no outcome yet."""
-
-
-class CodeBlocks:
-    def __init__(self, settings: ActorSettings) -> None:
-        self._settings = settings
-
-    def request(self, request: Request) -> Request:
+def as_sent(request: Request, settings: ActorSettings) -> Request:
+    """What the model is sent. If it writes its calls as text, the system message lists the tools."""
+    # A program that offers no tools has told the model how to act in its own words.
+    if settings.action_format != "text" or not request.tools:
         return request
-
-    def step(self, request: Request, reply: Reply, turn: int) -> Step:
-        text = cut_at_stop(reply.text, self._settings.stop)
-        text = cut_after_code(text) if self._settings.cut_reply else text
-        return Step(reply=text, code=extract_code(text, self._settings.code_rule), output="", **_usage(reply))
+    tools = [json.dumps(tool["function"], ensure_ascii=False) for tool in request.tools]
+    return replace(request, messages=as_plain_chat(request.messages, _instructions().render(tools=tools)), tools=())
 
 
-class NativeCalls:
-    """The server, or the chat template, is given the tools."""
-
-    def __init__(self, settings: ActorSettings) -> None:
-        self._stop = settings.stop
-
-    def request(self, request: Request) -> Request:
-        return request
-
-    def step(self, request: Request, reply: Reply, turn: int) -> Step:
-        calls = with_ids(reply.calls, turn, [call.id for message in request.messages for call in message.tool_calls])
-        text = cut_at_stop(reply.text, self._stop)
-        return tool_step(text, calls, written=reply.written, echo=reply.echo, **_usage(reply))
+def begin_step(request: Request, reply: Reply, turn: int, settings: ActorSettings) -> Step:
+    """The step that the reply begins. It has no outcome yet."""
+    reply = replace(reply, text=cut_at_stop(reply.text, settings.stop))
+    if settings.action_format in ("code", "shell"):
+        return _code_step(request, reply, settings)
+    if settings.action_format == "text":
+        reply = with_calls_read(reply, request.tools)
+    calls = with_ids(reply.calls, turn, [call.id for message in request.messages for call in message.tool_calls])
+    return tool_step(reply.text, calls, written=reply.written, echo=reply.echo, **_usage(reply))
 
 
-class TextCalls(NativeCalls):
-    """For a model whose chat template knows no tools. The system message lists them."""
-
-    def request(self, request: Request) -> Request:
-        if not request.tools:  # A program that offers none has told the model how to act in its own words.
-            return request
-        tools = [json.dumps(tool["function"], ensure_ascii=False) for tool in request.tools]
-        return replace(request, messages=as_plain_chat(request.messages, _instructions().render(tools=tools)), tools=())
-
-    def step(self, request: Request, reply: Reply, turn: int) -> Step:
-        said = replace(reply, text=cut_at_stop(reply.text, self._stop))
-        return super().step(request, with_calls_read(said, request.tools), turn)
-
-
-class ShellBlocks(CodeBlocks):
-    """As in mini-swe-agent, a reply's code is its one shell command."""
-
-    def step(self, request: Request, reply: Reply, turn: int) -> Step:
-        step = super().step(request, reply, turn)
-        return step.model_copy(update={"code": command_in(strip_thinking(step.reply), request.messages)})
-
-
-def action_format(settings: ActorSettings) -> ActionFormat:
+def _code_step(request: Request, reply: Reply, settings: ActorSettings) -> Step:
+    """With `shell`, a reply's code is its one command, as in mini-swe-agent."""
+    text = cut_after_code(reply.text) if settings.cut_reply else reply.text
     if settings.action_format == "shell":
-        return ShellBlocks(settings)
-    if settings.action_format == "code":
-        return CodeBlocks(settings)
-    return TextCalls(settings) if settings.action_format == "text" else NativeCalls(settings)
+        code = command_in(strip_thinking(text), request.messages)
+    else:
+        code = extract_code(text, settings.code_rule)
+    return Step(reply=text, code=code, output="", **_usage(reply))
 
 
 def format_facts(settings: ActorSettings) -> Facts:

@@ -7,7 +7,7 @@ from os.path import commonprefix
 from jinja2 import TemplateError
 
 from replay.actions.conversation import is_result, seen_at, with_hint
-from replay.actions.formats import action_format
+from replay.actions.formats import as_sent
 from replay.actions.thinking import split_thinking
 from replay.protocols import Request
 from replay.records import HintPlace, Message, Trajectory
@@ -38,7 +38,7 @@ def _only_adds(
     """Whether the prompt with a user message is the prompt without it, with text put in at one place."""
     requests = (Request(messages, 0, 1, tools=trajectory.tools) for messages in (seen, with_hint(seen, "?")))
     try:
-        base, hinted = (render(action_format(settings).request(request)) for request in requests)
+        base, hinted = (render(as_sent(request, settings)) for request in requests)
     except TemplateError:
         return False
     return hinted.endswith(base[len(commonprefix([base, hinted])) :])

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from replay.actions.bare_values import typed
 from replay.actions.conversation import exchange
-from replay.actions.formats import action_format
+from replay.actions.formats import as_sent, begin_step
 from replay.actions.text_calls import with_calls_read
 from replay.protocols import Reply, Request
 from replay.settings.schema import ActorSettings
@@ -66,9 +66,8 @@ def test_what_was_cut_off_is_not_run(text, calls):
 
 def test_a_call_in_thinking_stays_in_a_history_without_thinking():
     settings = ActorSettings(action_format="text")
-    actions = action_format(settings)
-    step = actions.step(Request([ASKED], 0, 9, tools=TOOLS), Reply(f"<think>Hm. {WHOLE}</think>", 1), 0)
-    said = actions.request(Request([ASKED, *exchange(step, settings)], 0, 9, tools=TOOLS)).messages[2].content
+    step = begin_step(Request([ASKED], 0, 9, tools=TOOLS), Reply(f"<think>Hm. {WHOLE}</think>", 1), 0, settings)
+    said = as_sent(Request([ASKED, *exchange(step, settings)], 0, 9, tools=TOOLS), settings).messages[2].content
     assert read(said) == ("", [SEVEN])
 
 

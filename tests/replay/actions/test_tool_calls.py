@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from benchmarks.rig import Raw, completion, serve_chat
 from replay.actions.conversation import exchange
-from replay.actions.formats import action_format
+from replay.actions.formats import as_sent, begin_step
 from replay.actions.text_calls import with_calls_read
 from replay.actions.tool_calls import read_arguments, tool_step, with_ids
 from replay.endpoints.client import Endpoint
@@ -66,10 +66,10 @@ def test_calls_survive_being_written_as_text(arguments):
     settings = ActorSettings(action_format="text")
     step = tool_step("", with_ids([Call(name="f", arguments=own, result="ok") for own in arguments], 0))
     request = Request([ASKED, *exchange(step, settings)], 0, 9, tools=TOOLS)
-    sent = action_format(settings).request(request)
+    sent = as_sent(request, settings)
     assert [message.role for message in sent.messages] == ["system", "user", "assistant", "user"] and not sent.tools
     assert sent.messages[3].content.count("ok") == len(arguments) and '"name": "f"' in sent.messages[0].content
-    again = action_format(settings).step(request, Reply(sent.messages[2].content, 1), 1)
+    again = begin_step(request, Reply(sent.messages[2].content, 1), 1, settings)
     assert [own.arguments for own in again.calls] == arguments
 
 
@@ -99,7 +99,7 @@ async def test_an_endpoint_gets_tools_and_its_own_calls_back():
             else completion("")
         )
 
-    step = action_format(settings).step(Request([ASKED], 0, 9), await ask(answer, [ASKED]), 0)
+    step = begin_step(Request([ASKED], 0, 9), await ask(answer, [ASKED]), 0, settings)
     assert (await ask(answer, [ASKED, *exchange(step, settings)])).text == ""
     assert requests[1]["tools"] == TOOLS and requests[1]["messages"][1:] == [
         {"role": "assistant", "content": None, "tool_calls": [made], "reasoning_details": ["signed"]},

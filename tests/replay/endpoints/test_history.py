@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.rig import Raw, completion
 from replay.actions.conversation import exchange, with_reasoning_for_any_server
-from replay.actions.formats import action_format
+from replay.actions.formats import begin_step
 from replay.actions.tool_calls import tool_step
 from replay.branching.scheduling import together
 from replay.errors import Fatal
@@ -56,7 +56,7 @@ async def test_a_reply_goes_back_as_it_came(fields, made, keep_thinking):
     message = {"role": "assistant", "content": "Go", **fields, **made}
     settings = ActorSettings(action_format="tools", keep_thinking=keep_thinking)
     async with endpoint(lambda _: completion(**message)) as (client, seen, _):
-        step = action_format(settings).step(asked(), await client.reply(asked()), 0)
+        step = begin_step(asked(), await client.reply(asked()), 0, settings)
         await client.reply(asked(exchange(step, settings)))
     assert replies(seen[1]) == [message]
 
