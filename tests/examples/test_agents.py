@@ -13,6 +13,7 @@ from replay.store.run import read_run
 from replay.worlds.swe.planting import fetch, plant
 from tests.agent_libraries import OFFLINE, agent_command
 from tests.model_server import model_server
+from tests.replay.worlds.swe.conftest import NO_PLUGINS
 
 AGENTS, SUPPORT = Path(__file__).with_name("agents"), Path(__file__).parents[2] / "examples" / "support"
 HINT = "Do the step that you were about to skip."
@@ -102,6 +103,7 @@ async def planted(needs, tmp_path):
         "from trinket import is_even\n\n\ndef test_it():\n    assert is_even(4) and not is_even(3)\n"
     )
     files["tests/test_other.py"] = "def test_import():\n    import trinket\n"
+    files["tox.ini"] = NO_PLUGINS
     for name, text in files.items():
         (tmp_path / "trinket-1.0" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "trinket-1.0" / name).write_text(text)

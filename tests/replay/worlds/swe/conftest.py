@@ -42,14 +42,16 @@ def test_is_even():
 def test_clamp():
     assert clamp(5, 3) == 3
 """
+NO_PLUGINS = "[pytest]\naddopts = --disable-plugin-autoload\n"
+"""The sandbox borrows our pytest, whose plugins take longer to import than all else."""
 
 
 @pytest.fixture(scope="package")
 async def task_file(needs, tmp_path_factory):
     needs("bwrap")
     package, folder = tmp_path_factory.mktemp("source") / "trinket-1.0", tmp_path_factory.mktemp("mes tâches")
-    for name, text in {"src/trinket.py": SOURCE, "tests/test_trinket.py": TESTS}.items():
-        (package / name).parent.mkdir(parents=True)
+    for name, text in {"src/trinket.py": SOURCE, "tests/test_trinket.py": TESTS, "tox.ini": NO_PLUGINS}.items():
+        (package / name).parent.mkdir(parents=True, exist_ok=True)
         (package / name).write_text(text)
     repository = fetch(os.environ.get("CANOPY_SWE_PACKAGE", str(package)), folder / "repos")
     planted = await plant(repository, 2, 0, Progress())

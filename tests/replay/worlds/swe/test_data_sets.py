@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -191,7 +192,14 @@ async def test_a_harness_is_required_and_counts_in_the_identity(data_set, file, 
 
 
 @pytest.fixture
-def podman(needs, tmp_path_factory, monkeypatch):
+def short_folder():
+    """Podman's clean-up refuses a `runroot` of over 50 characters, and `podman run` then waits 20 seconds for it."""
+    with TemporaryDirectory(dir="/tmp") as folder:
+        yield folder
+
+
+@pytest.fixture
+def podman(needs, tmp_path_factory, short_folder, monkeypatch):
     """With a store of its own, and within this machine's limits on files and processes."""
     program, folder = needs("podman"), tmp_path_factory.mktemp("podman")
     engine = f'[engine]\ntmp_dir = "{folder}/tmp"\n' + 'runtime = "runc"\n' * bool(shutil.which("runc"))
@@ -199,7 +207,7 @@ def podman(needs, tmp_path_factory, monkeypatch):
         f'[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]\n{engine}'
     )
     (folder / "storage.conf").write_text(
-        f'[storage]\ndriver = "vfs"\ngraphroot = "{folder}/store"\nrunroot = "{folder}/run"\n'
+        f'[storage]\ndriver = "vfs"\ngraphroot = "{folder}/store"\nrunroot = "{short_folder}"\n'
     )
     monkeypatch.setenv("CONTAINERS_CONF", str(folder / "own.conf"))
     monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(folder / "storage.conf"))

@@ -127,7 +127,9 @@ async def test_an_actor_cannot_get_itself_quarantined(swe, first, play, applying
     assert judgement.verdict.passed and "GIT binary patch" in judgement.patch and "root:" not in judgement.patch
 
 
-async def test_a_kill_from_outside_is_not_the_actors_fail(swe, first):
+async def test_a_kill_from_outside_is_not_the_actors_fail(swe, first, monkeypatch):
+    # This early, bubblewrap's child may outlive it, and is then waited for.
+    monkeypatch.setattr("replay.worlds.swe.sandbox._DYING_SECONDS", 1)
     world = await swe.open(first.instance_id)
     running = asyncio.ensure_future(world.execute(Action("sleep 60")))
     async with asyncio.timeout(10):
