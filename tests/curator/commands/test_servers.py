@@ -1,12 +1,11 @@
 """Hints, keys, secrets and addresses, from the commands to the requests that a server gets."""
 
 import json
-from contextlib import ExitStack
 from urllib.parse import quote, urlsplit
 
 import pytest
 
-from benchmarks.rig import Raw, completion, serve_chat
+from benchmarks.rig import Raw, completion
 from replay.files import bundled
 
 SHOP = f"{bundled('examples/shop.py')}:Shop"
@@ -44,16 +43,8 @@ class Server:
 
 
 @pytest.fixture
-def serve(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with ExitStack() as stack:
-
-        def start(**behaviour):
-            server = Server(**behaviour)
-            server.url = stack.enter_context(serve_chat(server))
-            return server
-
-        yield start
+def serve(listen):
+    return lambda **behaviour: listen(Server(**behaviour))
 
 
 @pytest.fixture

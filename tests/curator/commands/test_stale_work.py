@@ -1,7 +1,6 @@
 """Stored work of another server, a default folder or a nameless object never passes for fresh."""
 
 import json
-from contextlib import ExitStack
 
 import pytest
 
@@ -33,16 +32,8 @@ class Server:
 
 
 @pytest.fixture
-def serve(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with ExitStack() as stack:
-
-        def start(**behaviour):
-            server = Server(**behaviour)
-            server.url = stack.enter_context(serve_chat(server))
-            return server
-
-        yield start
+def serve(listen):
+    return lambda **behaviour: listen(Server(**behaviour))
 
 
 @pytest.fixture
