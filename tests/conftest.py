@@ -31,6 +31,7 @@ from replay.worlds.appworld.interpreter import find_interpreter
 from replay.worlds.appworld.root import Root
 from replay.worlds.memo.engine import MemoEngine
 from replay.worlds.memo.file import open_memo
+from tests.built_once import build_once
 from tests.command import Command
 from tests.memory_world import MemoryEngine, play_codes
 from tests.warm_appworld import WarmAppWorld
@@ -91,9 +92,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out by --fast, although it uses no heavy fixture or library")
     config.addinivalue_line("markers", "cold: starts AppWorld's workers anew, since how they start is its subject")
     config.add_cleanup(WARM.close)
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    build_once(patch)
+    patch.setattr(os, "fsync", os.fstat)  # No test cuts the power. A closed file is still refused.
     if config.getoption("fast"):
-        patch = pytest.MonkeyPatch()
-        config.add_cleanup(patch.undo)
         patch.setattr(sys, "meta_path", [HeavyImports(), *sys.meta_path])
         # A command that runs in the test's process reaches AppWorld or BFCL through no fixture, but through this.
         skip = partial(pytest.skip, "--fast leaves out the benchmarks' own environments")
@@ -108,6 +111,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)  # Later imports do the same.
         gc.enable()
 
 

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, starmap
 from pathlib import Path
 from urllib.parse import quote
@@ -41,6 +42,14 @@ class NextStep:
     commands: Sequence[str] = ()
 
 
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_PARTS), autoescape=True, trim_blocks=True)
+    environment.filters |= {"counted": counted, "brief": brief, "escaped": lambda name: quote(name, safe="")}
+    environment.filters |= {"kind_counts": kind_counts, "example_lines": example_lines, "pieces": _CODE.split}
+    return environment.get_template("report.html")
+
+
 def write_page(
     run: Run, summary: Summary | None = None, findings: Findings | None = None, steps: Sequence[NextStep] = ()
 ) -> Path:
@@ -50,11 +59,8 @@ def write_page(
     failures = findings.failures
     rows = [row for failure in failures for row in failure.rows]
     script = "".join((_PARTS / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_PARTS), autoescape=True, trim_blocks=True)
-    environment.filters |= {"counted": counted, "brief": brief, "escaped": lambda name: quote(name, safe="")}
-    environment.filters |= {"kind_counts": kind_counts, "example_lines": example_lines, "pieces": _CODE.split}
     stuck = {failure: place for place, failure in enumerate(chain(*findings.unrepaired.values()), start=1)}
-    pieces = environment.get_template("report.html").generate(
+    pieces = _template().generate(
         name=run.folder.resolve().name,
         header=run.header,
         episodes=len(run.trajectories),
