@@ -5,119 +5,104 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Context, Exit, Option, Typer
 
 from actor_rl.trainer.metrics_log import Metrics
 from curator.cli.actor_views import print_plan, print_scores
 from curator.cli.compare import print_comparison
 from curator.cli.launch import ShowLaunch, as_rank_zero, print_launches
 from curator.cli.options import (
+    FLAGS,
+    PLAY,
     TASK_FLAGS,
-    Budget,
     ConfigFile,
+    Flag,
     From,
     HeldOut,
     Json,
     Leaks,
-    OptionalConfig,
-    PlayFlags,
-    Seed,
     Systems,
     exit_if_quarantined,
-    play_flags,
+    flag,
+    takes,
 )
 from curator.cli.running import run_command
 from curator.cli.terminal import note, print_json, say
 from curator.commands.actor import compare_actors, examine_actor, plan_actor, train_actor
 from curator.commands.proven import distil_actor
+from curator.plan.choices import Choices
 from curator.plan.configs import plan_canopy, plan_exam, plan_side
 from curator.repair.proven import Admission, describe_left_out
 from curator.training.recipes import ActorConfig
 
 commands = Typer(no_args_is_help=True, help="Train an actor, from pass/fail alone or from its repairs, and measure it.")
-Folder = Annotated[Path | None, Option(metavar="DIR", help="The training folder. Running again continues it.")]
-Tasks = Annotated[str | None, Option(metavar="SPLIT|ID,ID…", help="Default: train.tasks.")]
+FOLDER = flag("out", "DIR", "The training folder. Running again continues it.", Path)
+TASKS = flag("train.tasks", "SPLIT|ID,ID…", "Default: train.tasks.")
 
 
 @commands.command()
-@play_flags(but=["allow_test_hints"])
-def plan(
-    flags: PlayFlags,
-    path: ConfigFile,
-    tasks: Tasks = None,
-    out: Folder = None,
-    seed: Seed = None,
-    as_json: Json = False,
-) -> None:
+@takes("seed", *PLAY, but=["allow_test_hints"], tasks=TASKS, out=FOLDER)
+def plan(chosen: Choices, config: ConfigFile, as_json: Json = False) -> None:
     """Play a pilot, and say how many tasks would give a gradient at each group size, and at what cost."""
-    chosen = flags.choices(path, out=out and str(out), seed=seed, **{"train.tasks": tasks})
     (figures, pilot), _ = run_command(plan_actor, plan_canopy(chosen))
     (print_json if as_json else print_plan)(figures)
     exit_if_quarantined([trajectory.fault for trajectory in pilot if not trajectory.verdict], "episode")
 
 
 @commands.command()
-@play_flags()
+@takes("seed", *PLAY, tasks=TASKS, out=FOLDER)
 def train(
-    flags: PlayFlags,
-    path: ConfigFile,
-    tasks: Tasks = None,
-    out: Folder = None,
-    seed: Seed = None,
-    dry_run: ShowLaunch = False,
-    as_json: Json = False,
+    chosen: Choices, context: Context, config: ConfigFile, dry_run: ShowLaunch = False, as_json: Json = False
 ) -> None:
     """Train the actor. It goes to final/, beside metrics.jsonl and curves.png."""
-    chosen = flags.choices(path, out=out and str(out), seed=seed, **{"train.tasks": tasks})
     if dry_run:
         return print_launches(chosen.read(ActorConfig), as_json)
     with as_rank_zero():
         lines, session = run_command(train_actor, plan_canopy(chosen))
     final = Path(chosen.read(ActorConfig).out, "final")
-    root = ["--appworld-root", flags.appworld_root] if flags.appworld_root else []
-    again = shlex.join(
-        [str(path), "--out", str(final.parent), *(["--world", flags.world] if flags.world else []), *root]
-    )
-    report_training(final, lines, f"Measure it with: curator actor eval {again}", as_json, session.progress.reused)
+    again = [str(config), "--out", str(final.parent)]
+    for name in filter(context.params.get, ("world", "appworld_root")):
+        again += [f"--{name.replace('_', '-')}", context.params[name]]
+    advice = f"Measure it with: curator actor eval {shlex.join(again)}"
+    report_training(final, lines, advice, as_json, session.progress.reused)
 
 
 @commands.command("eval")
-@play_flags(but=["allow_test_hints"])
+@takes(
+    *PLAY,
+    but=["allow_test_hints"],
+    out=FOLDER,
+    tasks=flag("eval.tasks", "SPLIT|ID,ID…", "Default: eval.tasks."),
+    episodes=flag("eval.episodes", "K", "Episodes per task. Default: eval.episodes.", int),
+    seed=Flag("eval.seed", FLAGS["seed"].annotation),
+)
 def evaluate(
-    flags: PlayFlags,
-    path: ConfigFile,
-    out: Folder = None,
-    tasks: Annotated[str | None, Option(metavar="SPLIT|ID,ID…", help="Default: eval.tasks.")] = None,
-    episodes: Annotated[int | None, Option(metavar="K", help="Episodes per task. Default: eval.episodes.")] = None,
-    seed: Seed = None,
+    chosen: Choices,
+    config: ConfigFile,
     export: Annotated[bool, Option("--export", help="Also write them for the benchmark's own scorer.")] = False,
     as_json: Json = False,
 ) -> None:
     """Measure TGC and SGC: of --actor, else of the trained actor, else of the one that training starts from."""
-    own = {"out": out and str(out), "eval.tasks": tasks, "eval.episodes": episodes, "eval.seed": seed}
-    (figures, played), _ = run_command(examine_actor, plan_exam(flags.choices(path, **own)), export=export)
+    (figures, played), _ = run_command(examine_actor, plan_exam(chosen), export=export)
     (print_json if as_json else print_scores)(figures)
     exit_if_quarantined([trajectory.fault for trajectory in played if not trajectory.verdict], "episode")
 
 
 @commands.command()
-@play_flags(only=[*TASK_FLAGS, "actor"])
+@takes(
+    "config", "seed", "actor", *TASK_FLAGS, out=flag("out", "DIR", "The training folder. Default: RUN-distilled.", Path)
+)
 def distil(
-    flags: PlayFlags,
+    chosen: Choices,
     folders: Annotated[list[Path], Argument(metavar="RUN…", help="Runs that have been repaired.", show_default=False)],
-    out: Annotated[Path | None, Option(metavar="DIR", help="The training folder. Default: RUN-distilled.")] = None,
     origin: From = "repairs",
     system: Systems = None,
     include_leaks: Leaks = False,
     include_held_out: HeldOut = False,
-    config: OptionalConfig = None,
-    seed: Seed = None,
     as_json: Json = False,
 ) -> None:
     """Train the run's actor, or --actor, on the continuations that passed with a hint, without that hint."""
-    chosen = flags.choices(config, out=out and str(out), seed=seed).or_else(
-        {"out": f"{folders[0].resolve()}-distilled"}
-    )
+    chosen = chosen.or_else({"out": f"{folders[0].resolve()}-distilled"})
     admission = Admission(include_leaks, include_held_out, system or ())
     with as_rank_zero():
         done, session = run_command(distil_actor, chosen, folders, admission, origin)
@@ -130,9 +115,9 @@ def distil(
 
 
 @commands.command()
-@play_flags(but=["actor", "allow_test_hints"])
+@takes("config", "seed", "token_budget", *PLAY, but=["actor", "lessons", "allow_test_hints"])
 def compare(
-    flags: PlayFlags,
+    chosen: Choices,
     first: Annotated[str, Argument(metavar="OLD", help="An actor: a hub id, a folder, or a model of --actor-url.")],
     second: Annotated[str | None, Argument(metavar="NEW", help="Another, which gets --lessons. Default: OLD.")] = None,
     second_url: Annotated[
@@ -144,16 +129,13 @@ def compare(
         Path | None,
         Option(metavar="DIR", help="Where the episodes are kept, and reused from. Default: a new folder in runs/."),
     ] = None,
-    config: OptionalConfig = None,
-    seed: Seed = None,
-    token_budget: Budget = None,
+    lessons: Annotated[str | None, Option(metavar="FILE", help="Give NEW these lessons with each task.")] = None,
     as_json: Json = False,
 ) -> None:
     """Collect with two actors, or with one without and with lessons, on the same seeds, and compare the runs."""
-    chosen = flags.choices(config, seed=seed, token_budget=token_budget, **{"actor.lessons": None})
     sides = [
         plan_side(chosen, tasks or "", first),
-        plan_side(chosen, tasks or "", second or first, second_url, flags.lessons),
+        plan_side(chosen, tasks or "", second or first, second_url, lessons),
     ]
     (figures, played), _ = run_command(compare_actors, sides, out, tasks, episodes)
     (print_json if as_json else print_comparison)(figures)

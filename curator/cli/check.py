@@ -5,20 +5,12 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from curator.cli.options import (
-    ENGINE_FLAGS,
-    Json,
-    OptionalConfig,
-    PlayFlags,
-    RunFolder,
-    SweTasksFile,
-    play_flags,
-    swe_tasks,
-)
+from curator.cli.options import TASK_FLAGS, Json, RunFolder, takes
 from curator.cli.report import updating
 from curator.cli.running import run_command
 from curator.cli.terminal import print_json, say
 from curator.commands.check import check_trajectories
+from curator.plan.choices import Choices
 from curator.plan.runs import RunPlan
 from curator.worlds import WORLDS
 from replay.records import Check
@@ -28,21 +20,19 @@ _STATUSES = ("reproduces", "drifts", "diverges", "quarantined", "not replayable"
 _TALLY = "{} reproduce, {} drift harmlessly, {} diverge, {} are quarantined, {} are not replayable."
 
 
-@play_flags(only=ENGINE_FLAGS)
+@takes("swe_tasks", "config", *TASK_FLAGS, "outside", "concurrency", "ray", "step_timeout")
 def check(
-    flags: PlayFlags,
+    chosen: Choices,
     folder: RunFolder,
     which: Annotated[
         list[str] | None, Option("--id", metavar="TRAJECTORY|TASK", help="Only this one. May be repeated.")
     ] = None,
-    tasks: SweTasksFile = None,
-    config: OptionalConfig = None,
     as_json: Json = False,
 ) -> None:
     """Run each trajectory's actions again, with no model: does it reproduce? Fills in missing outputs and verdicts."""
     require_run(folder)
     with updating(folder) as run:
-        plan = RunPlan(run, flags.choices(config, **swe_tasks(tasks)))
+        plan = RunPlan(run, chosen)
         checks, _ = run_command(check_trajectories, plan, which or ())
         advice = f"If many differ, {WORLDS[plan.engine.kind].advice}"
     counts = Counter[str](result.status for result in checks)

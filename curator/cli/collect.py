@@ -6,31 +6,22 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from curator.cli.options import (
-    Budget,
-    DryRun,
-    Json,
-    OptionalConfig,
-    PlayFlags,
-    Seed,
-    exit_if_quarantined,
-    play_flags,
-    typed_flags,
-)
+from curator.cli.options import PLAY, DryRun, Json, exit_if_quarantined, takes, typed_flags
 from curator.cli.report import page_kept_fresh
 from curator.cli.running import run_command
 from curator.cli.terminal import print_json, say
 from curator.cli.views import print_estimate, usage_json
 from curator.commands.collect import Collected, collect_tasks, estimate_collect
 from curator.commands.next_steps import remember_collection
+from curator.plan.choices import Choices
 from curator.plan.runs import plan_collection
 from replay.errors import BadInput
 from replay.settings.engines import PROGRAM
 
 
-@play_flags()
+@takes("seed", "token_budget", "config", *PLAY)
 def collect(
-    flags: PlayFlags,
+    chosen: Choices,
     context: Context,
     out: Annotated[Path, Option(metavar="RUN", help="The run folder. Running again continues it.")],
     tasks: Annotated[
@@ -41,14 +32,11 @@ def collect(
         ),
     ] = None,
     episodes: Annotated[int, Option(metavar="K", min=1, max=100_000, help="Episodes per task.")] = 1,
-    seed: Seed = None,
     dry_run: DryRun = False,
-    token_budget: Budget = None,
-    config: OptionalConfig = None,
     as_json: Json = False,
 ) -> None:
     """Play each task and keep the trajectories."""
-    plan = plan_collection(out, flags.choices(config, seed=seed, token_budget=token_budget), tasks or "")
+    plan = plan_collection(out, chosen, tasks or "")
     if tasks is None and plan.settings.engine.kind != PROGRAM:
         raise BadInput("say which tasks to play, such as --tasks dev")
     tasks = "all" if tasks is None else tasks

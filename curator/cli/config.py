@@ -9,8 +9,9 @@ from rich.table import Column, Table
 from typer import Argument, Option, Typer
 
 from curator.campaign.recipe import CampaignConfig
-from curator.cli.options import CuratorName, CuratorUrl, Json, PlayFlags, play_flags
+from curator.cli.options import PLAY, Json, takes
 from curator.cli.terminal import out, plain, print_json
+from curator.plan.choices import Choices
 from curator.plan.configs import SCHEMAS, plan_of, schema_of
 from curator.starter.recipe import BuildConfig
 from replay.store.run import read_run
@@ -19,18 +20,15 @@ commands = Typer(no_args_is_help=True, help="See the settings that a command wou
 
 
 @commands.command()
-@play_flags()
+@takes("curator", "curator_url", *PLAY)
 def show(
-    flags: PlayFlags,
-    path: Annotated[Path | None, Argument(metavar="[CONFIG]", help="A TOML file of any command.")] = None,
+    chosen: Choices,
+    config: Annotated[Path | None, Argument(metavar="[CONFIG]", help="A TOML file of any command.")] = None,
     folder: Annotated[Path | None, Option("--run", metavar="RUN", help="Include what this run remembers.")] = None,
-    curator: CuratorName = None,
-    curator_url: CuratorUrl = None,
     changed: Annotated[bool, Option("--changed", help="Leave out the settings that have their default.")] = False,
     as_json: Json = False,
 ) -> None:
     """Print each setting, its value, and where that came from."""
-    chosen = flags.choices(path, **{"curator.name": curator, "curator.url": curator_url})
     schema = schema_of(chosen, SCHEMAS[:1] if folder else (*SCHEMAS, CampaignConfig, BuildConfig))
     with read_run(folder) if folder else nullcontext() as run:
         found = [line for line in plan_of(chosen, schema, run).sources if not (changed and line[2] == "default")]

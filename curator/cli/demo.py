@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from curator.cli.collect import describe_verdicts
-from curator.cli.options import Json, PlayFlags, Seed, exit_if_quarantined, play_flags, typed_flags
+from curator.cli.options import PLAY, Json, exit_if_quarantined, takes, typed_flags
 from curator.cli.report import report_on
 from curator.cli.terminal import note, out, progress_bars, say
 from curator.cli.views import print_repair
@@ -34,21 +34,20 @@ _REAL = {
 }
 
 
-@play_flags(but=["world", "outside", "appworld_root", "allow_test_hints"])
+@takes("seed", *PLAY, but=["world", "outside", "appworld_root", "allow_test_hints"])
 def demo(
-    flags: PlayFlags,
+    chosen: Choices,
     context: Context,
     folder: Annotated[Path | None, Option("--out", metavar="RUN", help="Default: a new folder under runs/.")] = None,
     real: Annotated[
         bool, Option("--real", help="With Granite 350M on three office tasks. It downloads 700 MB.")
     ] = False,
-    seed: Seed = None,
     as_json: Json = False,
 ) -> None:
     """Run the whole loop, by default on the starter kit: play tasks, repair the failures, and replay the repairs."""
     is_named = folder is not None
     folder = folder or new_folder(Path("runs/demo"))
-    chosen = flags.choices(bundled(_REAL_CONFIG) if real else None, seed=seed)
+    chosen = Choices.of_command(bundled(_REAL_CONFIG) if real else None, {}, None) + chosen
     chosen += Choices.of(_REAL if real else {"engine": {"root": STARTER}})
     tasks = "all" if real else "dev"
     world = ["--config", _REAL_CONFIG, "--world", _REAL["engine"]["world"]] if real else ["--appworld-root", STARTER]

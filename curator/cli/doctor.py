@@ -8,20 +8,11 @@ from pathlib import Path
 from typing import Annotated
 
 from rich.text import Text
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from curator.campaign.recipe import CampaignConfig
 from curator.cli.diagnosis import examine_engine, examine_machine, examine_model
-from curator.cli.options import (
-    CuratorName,
-    CuratorUrl,
-    CuratorVllm,
-    DecoderName,
-    Json,
-    OptionalConfig,
-    PlayFlags,
-    play_flags,
-)
+from curator.cli.options import CURATOR, PLAY, Json, takes
 from curator.cli.terminal import note, out, plain, print_json, say
 from curator.doctor.findings import Finding, Forecast
 from curator.doctor.program_trial import try_program
@@ -39,23 +30,17 @@ from replay.worlds.appworld.interpreter import find_interpreter
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-@play_flags()
+@takes("config", *CURATOR, *PLAY)
 def doctor(
-    flags: PlayFlags,
+    chosen: Choices,
+    context: Context,
     tasks: Annotated[str, Option(metavar="FILE", help="With --world swe, the tasks.")] = "",
-    curator: CuratorName = None,
-    decoder: DecoderName = None,
-    curator_url: CuratorUrl = None,
-    curator_vllm: CuratorVllm = None,
-    config: OptionalConfig = None,
     as_json: Json = False,
 ) -> None:
     """Check the engine, the data, the sandbox, the models and the devices, and say how to mend each.
 
     With --config, of any command, also take one tiny batch through each part that it names, and estimate the whole.
     """
-    names = {"name": curator, "decoder": decoder, "url": curator_url, "vllm": curator_vllm}
-    chosen = flags.choices(config, **{f"curator.{key}": value for key, value in names.items()})
     findings: list[Finding] = []
 
     async def show(examination: AsyncIterator[Finding]) -> None:
@@ -64,7 +49,7 @@ def doctor(
             if not as_json:
                 _print(finding)
 
-    asyncio.run(show(_rehearse(chosen, tasks) if config else _examine([chosen], tasks)))
+    asyncio.run(show(_rehearse(chosen, tasks) if context.params["config"] else _examine([chosen], tasks)))
     estimates = [finding.estimate for finding in findings if finding.estimate]
     whole = Forecast.of_all(estimates) if estimates else None
     if whole and not as_json:

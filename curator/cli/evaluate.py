@@ -3,18 +3,21 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from curator.cli.launch import ShowLaunch, print_launches
-from curator.cli.options import ConfigFile, Json, Out, PlayFlags, exit_if_quarantined, play_flags
+from curator.cli.options import PLAY, ConfigFile, Json, exit_if_quarantined, flag, takes
 from curator.cli.report import report_on
 from curator.cli.running import run_command
 from curator.cli.terminal import note, print_json, say
 from curator.commands.evaluation import evaluate_systems
 from curator.evaluation.pool import freeze
+from curator.plan.choices import Choices
 from curator.plan.configs import plan_evaluation
 from replay.errors import BadInput, Fatal
 from replay.store.run import read_run
+
+_ACCEPT = flag("accept_coverage", "REASON", "Pass the coverage gate anyway. The report shows the reason.")
 
 
 def pool(
@@ -32,22 +35,14 @@ def pool(
         say(f"{size:6} of {actor}")
 
 
-@play_flags(but=["lessons", "max_turns"])
+@takes("out", *PLAY, but=["lessons", "max_turns"], accept_coverage=_ACCEPT)
 def evaluate(
-    flags: PlayFlags,
-    path: ConfigFile,
-    out: Out = None,
-    accept_coverage: Annotated[
-        str | None, Option(metavar="REASON", help="Pass the coverage gate anyway. The report shows the reason.")
-    ] = None,
-    dry_run: ShowLaunch = False,
-    as_json: Json = False,
+    chosen: Choices, context: Context, config: ConfigFile, dry_run: ShowLaunch = False, as_json: Json = False
 ) -> None:
     """Evaluate systems on a frozen pool. With --actor, only that actor's part of it is played."""
-    if accept_coverage is not None and not accept_coverage.strip():
-        raise BadInput("--accept-coverage needs a reason, which is recorded with the run")
-    chosen = flags.choices(path, out=out and str(out), accept_coverage=accept_coverage)
     plan = plan_evaluation(chosen)
+    if context.params["accept_coverage"] is not None and not plan.settings.accept_coverage.strip():
+        raise BadInput("--accept-coverage needs a reason, which is recorded with the run")
     if dry_run:
         return print_launches(plan.settings, as_json)
     failure, session = run_command(evaluate_systems, plan)

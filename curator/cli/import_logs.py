@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from curator.cli.options import Json, OptionalConfig, Overrides, SweTasksFile, swe_tasks
+from curator.cli.options import Json, flag, takes
 from curator.cli.report import page_kept_fresh
 from curator.cli.terminal import note, print_json, say
 from curator.commands.imports import import_into_run, next_commands
@@ -20,23 +20,23 @@ _SHOWN_SETTINGS = ("temperature", "top_p", "stop", "turn_tokens", "max_turns", "
 _CODE_SETTINGS = ("code_rule", "output_template")
 
 
+@takes(
+    "swe_tasks",
+    "overrides",
+    "config",
+    actor=flag("actor.name", "NAME", "The model, for logs that do not name it."),
+    world=flag("engine.world", "WORLD", "The world that they replay in. The run remembers it.", str, "--world"),
+)
 def import_logs(
+    chosen: Choices,
     paths: Annotated[list[Path], Argument(metavar="PATH…", help="Logs, or folders that hold them.")],
     out: Annotated[Path, Option(metavar="RUN", help="The run folder. Importing again adds only what is new.")],
-    actor: Annotated[str | None, Option(metavar="NAME", help="The model, for logs that do not name it.")] = None,
     task: Annotated[str | None, Option(metavar="ID", help="The task, for logs that do not name it.")] = None,
-    world: Annotated[
-        str | None, Option("--world", metavar="WORLD", help="The world that they replay in. The run remembers it.")
-    ] = None,
-    tasks: SweTasksFile = None,
-    overrides: Overrides = None,
-    config: OptionalConfig = None,
     as_json: Json = False,
 ) -> None:
     """Bring episodes that were played elsewhere. It needs no task data and no model."""
-    flags = {"actor.name": actor, "engine.world": world} | swe_tasks(tasks)
     with page_kept_fresh(out):
-        result = import_into_run(Choices.of_command(config, flags, overrides), paths, out, task)
+        result = import_into_run(chosen, paths, out, task)
     for skipped in result.skipped:
         note(f"skipped: {skipped.message}", "yellow")
     dropped = sorted(result.dropped_fields)

@@ -11,7 +11,7 @@ from curator.campaign.arm_results import ArmResults
 from curator.campaign.campaign import open_campaign
 from curator.campaign.release import check_release, release
 from curator.cli.launch import as_rank_zero
-from curator.cli.options import ConfigFile, Json, Out, PlayFlags, Seed, play_flags
+from curator.cli.options import PLAY, ConfigFile, Json, takes
 from curator.cli.report import print_summary
 from curator.cli.terminal import new_table, note, plain, print_json, progress_bars, say
 from curator.cli.terminal import out as console
@@ -31,20 +31,16 @@ Root = Annotated[
 
 
 @commands.command()
-@play_flags()
+@takes("out", "seed", *PLAY)
 def campaign(
-    flags: PlayFlags,
+    chosen: Choices,
     path: ConfigFile,
-    out: Out = None,
-    seed: Seed = None,
     stage: Annotated[str | None, Option(metavar="NAME", help="Only this stage, and those that it needs.")] = None,
     into: Annotated[Path | None, Option(metavar="DIR", help="Where the release goes. Default: OUT/release.")] = None,
     as_json: Json = False,
 ) -> None:
     """Run every stage from the actors to the twelve adapters and their Dev tables, skipping what is up to date."""
-    chosen = Choices.of_command(path, {}, None) + flags.choices(None, out=out and str(out), seed=seed).under(
-        "canopy", "actor"
-    )
+    chosen = Choices.of_command(path, {}, None) + chosen.under("canopy", "actor")
     with as_rank_zero(), progress_bars() as progress, open_campaign(chosen, progress) as it:
         if stage and stage not in it.goals:
             raise BadInput(f"there is no stage {stage!r}. The stages are: {', '.join(it.goals)}")

@@ -6,22 +6,16 @@ from typing import Annotated
 from typer import Option
 
 from curator.cli.options import (
-    Budget,
-    CuratorName,
-    CuratorUrl,
-    CuratorVllm,
-    DecoderName,
+    CURATOR,
+    PLAY,
     DryRun,
     Json,
-    OptionalConfig,
     OtherActor,
-    PlayFlags,
     RunFolder,
-    SweTasksFile,
     Which,
     exit_if_quarantined,
-    play_flags,
-    swe_tasks,
+    flag,
+    takes,
 )
 from curator.cli.report import report_on, updating
 from curator.cli.running import run_command
@@ -31,6 +25,7 @@ from curator.commands.repair import estimate_repair, propose_repairs, repair_fai
 from curator.commands.repairer import RepairOrder
 from curator.commands.replay import OWN_HINT, replay_repair
 from curator.commands.stored_runs import check_hint
+from curator.plan.choices import Choices
 from curator.plan.runs import RunPlan
 from curator.repair.earlier import reused_in
 from curator.repair.rows import System, stored_proposals
@@ -38,28 +33,28 @@ from replay.records import Proposal, Repair, Usage
 from replay.store.run import Run, read_run, require_run
 
 SystemName = Annotated[str | None, Option(metavar="NAME", help="The name that its rows go under.")]
+_WITH_REASON = flag(
+    "curator.sees_reason", "", "Show the curator the check's reason. Its rows say so.", bool, "--with-reason"
+)
 UNPROVEN = "These repairs are unproven: none was replayed, and an untested hint harms about as often as it helps."
 
 
-@play_flags()
+@takes("swe_tasks", "token_budget", "config", *PLAY)
 def replay(
-    flags: PlayFlags,
+    chosen: Choices,
     folder: RunFolder,
     which: Which,
     step: Annotated[int, Option(metavar="I", help="The step to go back to, from 0.")],
     hint: Annotated[str, Option(metavar="TEXT", help="What to tell the actor there.")],
     system: SystemName = None,
-    tasks: SweTasksFile = None,
     other_actor: OtherActor = False,
-    token_budget: Budget = None,
-    config: OptionalConfig = None,
     as_json: Json = False,
 ) -> None:
     """Try a hint of your own: HINT against BASE, from the same checkpoint and seeds."""
     check_hint(hint)
     require_run(folder)
     with updating(folder) as run:
-        plan = RunPlan(run, flags.choices(config, token_budget=token_budget, **swe_tasks(tasks)), None, other_actor)
+        plan = RunPlan(run, chosen, None, other_actor)
         proposal = Proposal(raw=hint, repair=Repair(step_id=step, repair_hint=hint))
         row, _ = run_command(replay_repair, plan, which, proposal, system or OWN_HINT)
         if not (trajectory := run.find(which)).failed:
@@ -74,14 +69,10 @@ def replay(
     exit_if_quarantined([] if row.complete else [row.reason], "row")
 
 
-@play_flags()
+@takes(*CURATOR, "swe_tasks", "token_budget", "config", *PLAY, with_reason=_WITH_REASON)
 def repair(
-    flags: PlayFlags,
+    chosen: Choices,
     folder: RunFolder,
-    curator: CuratorName = None,
-    decoder: DecoderName = None,
-    curator_url: CuratorUrl = None,
-    curator_vllm: CuratorVllm = None,
     system: SystemName = None,
     candidates: Annotated[
         int, Option(metavar="K", min=1, max=64, help="Propose K repairs, and let replay choose.")
@@ -91,21 +82,12 @@ def repair(
     ] = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Only the first N failures.")] = None,
     no_replay: Annotated[bool, Option("--no-replay", help="Only propose. Needs no actor and no task data.")] = False,
-    with_reason: Annotated[
-        bool, Option("--with-reason", help="Show the curator the check's reason. Its rows say so.")
-    ] = False,
-    tasks: SweTasksFile = None,
     other_actor: OtherActor = False,
     dry_run: DryRun = False,
-    token_budget: Budget = None,
-    config: OptionalConfig = None,
     as_json: Json = False,
 ) -> None:
     """Have a curator propose a repair for each failure, and replay it."""
     require_run(folder)
-    names = {"curator.name": curator, "curator.decoder": decoder, "curator.url": curator_url}
-    others = {"curator.vllm": curator_vllm, "curator.sees_reason": with_reason or None}
-    chosen = flags.choices(config, **names, **others, token_budget=token_budget, **swe_tasks(tasks))
     order = RepairOrder(which or (), limit, system, candidates)
     with read_run(folder) if dry_run else updating(folder) as run:
         plan = RunPlan(run, chosen, None, other_actor)

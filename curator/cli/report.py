@@ -9,10 +9,10 @@ from typing import Annotated, Literal
 from rich import box
 from rich.table import Table
 from rich.text import Text
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from curator.cli.kinds import kinds_json, print_kinds
-from curator.cli.options import CuratorUrl, Json, Overrides
+from curator.cli.options import Json, flag, takes
 from curator.cli.running import run_command
 from curator.cli.terminal import note, out, plain, print_json, say
 from curator.cli.views import print_quarantined, usage_json
@@ -37,7 +37,10 @@ from replay.store.run import Run, read_run, require_run, write_run
 Form = Literal["table", "json", "csv", "markdown"]
 
 
+@takes("curator_url", "overrides", curator=flag("curator.name", "NAME", "Another chat model for --describe."))
 def report(
+    chosen: Choices,
+    context: Context,
     paths: Annotated[list[Path], Argument(metavar="RUN|ROWS.jsonl…", help="Run folders and rows files.")],
     form: Annotated[Form, Option("--format", help="What to print.")] = "table",
     kinds: Annotated[bool, Option("--kinds", help="List every kind and unrepaired task, in JSON too.")] = False,
@@ -47,15 +50,12 @@ def report(
     describe: Annotated[
         bool, Option("--describe", help="Have the run's curator put each kind into a sentence.")
     ] = False,
-    curator: Annotated[str | None, Option(metavar="NAME", help="Another chat model that is to do that.")] = None,
-    curator_url: CuratorUrl = None,
-    overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
     """Say whether each system helped, what goes wrong, and what to do next. A run also gets its report.html."""
-    if describe or curator or curator_url:
-        _describe(paths, Choices.of_command(None, {"curator.name": curator, "curator.url": curator_url}, overrides))
-    elif overrides:
+    if describe or context.params["curator"] or context.params["curator_url"]:
+        _describe(paths, chosen)
+    elif chosen.table:
         raise BadInput("--set is for the model of --describe")
     rows: list[Row] = []
     with ExitStack() as stack:

@@ -8,20 +8,17 @@ from typer import Option
 
 from curator.cli.compare import points
 from curator.cli.options import (
+    PLAY,
     TASK_FLAGS,
-    Budget,
-    CuratorUrl,
     From,
     HeldOut,
     Json,
     Leaks,
-    OptionalConfig,
-    PlayFlags,
     RunFolder,
-    Seed,
     Systems,
     exit_if_quarantined,
-    play_flags,
+    flag,
+    takes,
 )
 from curator.cli.running import run_command
 from curator.cli.terminal import figure_columns, new_table, plain, print_json, say
@@ -29,6 +26,7 @@ from curator.cli.terminal import out as console
 from curator.commands.lessons import LessonOptions, LessonReport, learn_lessons, own_lesson
 from curator.commands.proven import Conversations, sieve_of, write_dataset
 from curator.lessons.trials import Change, Gain
+from curator.plan.choices import Choices
 from curator.plan.runs import RunPlan
 from curator.repair.proven import Admission, describe_left_out
 from curator.training.datasets import Kind
@@ -36,11 +34,12 @@ from replay.branching.lessons import LessonPlace
 from replay.store.run import read_run
 
 OutFile = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
+_WRITER = flag("curator.name", "NAME", "A chat model that writes general rules. Default: the run's curator.")
 
 
-@play_flags(only=TASK_FLAGS)
+@takes(*TASK_FLAGS)
 def dataset(
-    flags: PlayFlags,
+    chosen: Choices,
     folder: RunFolder,
     out: OutFile,
     kind: Annotated[
@@ -54,7 +53,7 @@ def dataset(
     as_json: Json = False,
 ) -> None:
     """Write proven repairs, without their hints, as JSONL that TRL's trainers read."""
-    (chosen := flags.choices(None)).require_only("dataset", "engine")
+    chosen.require_only("dataset", "engine")
     with read_run(folder) as run:
         sieve, tasks = sieve_of(RunPlan(run, chosen), Admission(include_leaks, include_held_out, system or ()))
         rows = write_dataset(Conversations(sieve, tasks, origin), kind, out, per_step=per_step)
@@ -68,9 +67,9 @@ def dataset(
         )
 
 
-@play_flags()
+@takes("curator_url", "config", "seed", "token_budget", *PLAY, curator=_WRITER)
 def lessons(
-    flags: PlayFlags,
+    chosen: Choices,
     folder: RunFolder,
     out: OutFile,
     tasks: Annotated[
@@ -87,15 +86,8 @@ def lessons(
             case_sensitive=False, help="Where they go. Default: system, or task for a code actor with no such prompt."
         ),
     ] = None,
-    curator: Annotated[
-        str | None, Option(metavar="NAME", help="A chat model that writes general rules. Default: the run's curator.")
-    ] = None,
-    curator_url: CuratorUrl = None,
     system: Systems = None,
     include_held_out: HeldOut = False,
-    config: OptionalConfig = None,
-    seed: Seed = None,
-    token_budget: Budget = None,
     as_json: Json = False,
 ) -> None:
     """Try proven hints, and rules made from them, in the system prompt. Print those that help, to paste.
@@ -104,10 +96,8 @@ def lessons(
     """
     admission = Admission(False, include_held_out, system or ())
     options = LessonOptions(tasks, episodes, candidates, [*map(own_lesson, own or ())], admission, place)
-    names = {"curator.name": curator, "curator.url": curator_url}
     with read_run(folder) as run:
-        plan = RunPlan(run, flags.choices(config, **names, seed=seed, token_budget=token_budget))
-        report, _ = run_command(learn_lessons, plan, out, options)
+        report, _ = run_command(learn_lessons, RunPlan(run, chosen), out, options)
     print_json(report.model_dump()) if as_json else _print_lessons(report)
     exit_if_quarantined([*report.faults], "episode")
 

@@ -6,22 +6,13 @@ from rich.table import Column
 from rich.text import Text
 from typer import Option
 
-from curator.cli.options import (
-    Budget,
-    Json,
-    OptionalConfig,
-    OtherActor,
-    PlayFlags,
-    RunFolder,
-    Which,
-    exit_if_quarantined,
-    play_flags,
-)
+from curator.cli.options import PLAY, Json, OtherActor, RunFolder, Which, exit_if_quarantined, takes
 from curator.cli.report import updating
 from curator.cli.running import run_command
 from curator.cli.terminal import new_table, out, plain, print_json, say
 from curator.commands.replay import sweep_steps
 from curator.evaluation.sweep import Rate, Sweep
+from curator.plan.choices import Choices
 from curator.plan.runs import RunPlan
 from curator.repair.earlier import reused_in
 from replay.records import Trajectory
@@ -30,22 +21,20 @@ from replay.store.run import require_run
 _BAR = 8
 
 
-@play_flags()
+@takes("token_budget", "config", *PLAY)
 def sweep(
-    flags: PlayFlags,
+    chosen: Choices,
     folder: RunFolder,
     which: Which,
     hint: Annotated[str | None, Option(metavar="TEXT", help="Default: the best that the run has for it.")] = None,
     samples: Annotated[int, Option(metavar="N", min=1, max=1000, help="Seeds per checkpoint.")] = 3,
     other_actor: OtherActor = False,
-    token_budget: Budget = None,
-    config: OptionalConfig = None,
     as_json: Json = False,
 ) -> None:
     """Measure the pass rate from every checkpoint of one trajectory, with and without a hint."""
     require_run(folder)
     with updating(folder) as run:
-        plan = RunPlan(run, flags.choices(config, token_budget=token_budget), None, other_actor)
+        plan = RunPlan(run, chosen, None, other_actor)
         result, _ = run_command(sweep_steps, plan, which, hint, samples)
         trajectory = run.find(which)
     if as_json:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from curator.cli.options import Json, Outside, Overrides
+from curator.cli.options import Json, takes
 from curator.cli.terminal import note, print_json, say
 from curator.plan.choices import Choices
 from curator.plan.resolver import RunSettings, plan_engine
@@ -19,20 +19,20 @@ _SHOWN = 20
 
 
 @commands.command()
+@takes("outside", "overrides")
 def check(
+    chosen: Choices,
     world: Annotated[str, Argument(metavar="WORLD", help="FILE.py:CLASS, MODULE:CLASS, bfcl, appworld or swe.")],
     tasks: Annotated[str, Option(metavar="SPLIT|ID,ID…", help="Only these. Default: all.")] = "",
-    outside: Outside = None,
-    overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
     """Is this world fit for replay? Each tool of your own is called, with made-up arguments."""
+    chosen += Choices.of_command(None, {"engine.world": world}, None)
     problems: list[str] = []
     task_ids: list[str] = []
 
     async def examine() -> None:
-        flags = {"engine.world": world, "engine.outside": outside}
-        (chosen := Choices.of_command(None, flags, overrides)).read(RunSettings)
+        chosen.read(RunSettings)
         if world == PROGRAM:
             raise BadInput("a program is tried with `curator doctor --agent COMMAND --tasks-file FILE`")
         found = find_tasks(plan_engine(chosen, tasks))

@@ -17,7 +17,7 @@ import curator
 from actor_rl.gpu_layout import Node
 from curator.campaign.recipe import CampaignConfig
 from curator.cli.main import app
-from curator.cli.options import PlayFlags
+from curator.cli.options import PLAY
 from curator.curators.protocol import CuratorSettings
 from curator.evaluation.evaluation import EvalConfig
 from curator.plan.resolver import RunSettings
@@ -53,7 +53,7 @@ SHARED_TABLES: dict[type[BaseModel], str] = {
     Node: "node",
 }
 _IN_IDENTITY_BY_CONTENT = {"name", "prompt", "lessons", "world", "root", "python", "command", "tasks_file"}
-_PLAY_FLAGS = {field.name for field in dataclasses.fields(PlayFlags)}
+_PLAY_FLAGS = set(PLAY)
 
 
 def on_files(files: Any, config: Any) -> Any:
