@@ -71,10 +71,10 @@ class Findings:
 
     @cached_property
     def kinds_of(self) -> dict[Failure, list[int]]:
-        """The places in `kinds` of each failure's kinds."""
-        found = defaultdict(list)
+        """The places in `kinds` of each failure's kinds. It is counted under the first."""
+        found = {failure: [number] for number, kind in enumerate(self.kinds) for failure in kind.failures}
         for number, kind in enumerate(self.kinds):
-            for failure in (*kind.failures, *kind.also):
+            for failure in kind.also:
                 found[failure].append(number)
         return found
 

@@ -21,7 +21,7 @@ def to_frame(findings: Findings) -> Any:
     import pandas  # type: ignore[import-untyped, unused-ignore]  # It takes a second to load, and few callers need it.
 
     lines = [
-        _line(row) | {"instruction": failure.instruction, "kind": findings.kinds[findings.kind_of[failure]].name}
+        _line(row) | {"instruction": failure.instruction, "kind": findings.kinds[findings.kinds_of[failure][0]].name}
         for failure in findings.failures
         for row in failure.rows
     ]
