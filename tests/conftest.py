@@ -31,6 +31,7 @@ from replay.worlds.appworld.interpreter import find_interpreter
 from replay.worlds.appworld.root import Root
 from replay.worlds.memo.engine import MemoEngine
 from replay.worlds.memo.file import open_memo
+from tests.blank_curves import BlankFigure
 from tests.built_once import build_once
 from tests.command import Command
 from tests.memory_world import MemoryEngine, play_codes
@@ -91,6 +92,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out by --fast, although it uses no heavy fixture or library")
     config.addinivalue_line("markers", "cold: starts AppWorld's workers anew, since how they start is its subject")
+    config.addinivalue_line("markers", "curves: renders the panels of curves.png")
     config.add_cleanup(WARM.close)
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
@@ -142,7 +144,9 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     is_cold = item.get_closest_marker("cold") or item.nodeid.startswith("tests/replay/worlds/appworld")
-    with nullcontext() if is_cold else WARM.in_use():
+    with nullcontext() if is_cold else WARM.in_use(), pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("curves"):
+            patch.setattr("actor_rl.trainer.curves.Figure", BlankFigure)
         return (yield)
 
 

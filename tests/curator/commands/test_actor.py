@@ -24,6 +24,7 @@ SMALL = {
 }
 
 
+@pytest.mark.curves
 async def test_a_short_real_run_raises_reward(job, metrics, tmp_path):
     chosen = SMALL | {"train.group_size": 16, "train.steps": 9, "train.trackers": ["tensorboard"]}
     await train_actor(*job("actor", tmp_path, **chosen))
