@@ -74,6 +74,16 @@ def test_predictions_are_what_swebench_reads(task_file, instances, applying, tmp
     assert prediction["model_patch"].partition("\n@@")[2] == first.patch.partition("\n@@")[2] != ""
 
 
+def test_an_old_verdict_is_not_given_for_another_install_config(instances, url, tmp_path):
+    row = instances[0].model_dump(exclude={"checkout", "test_cmd"}) | {"repo": str(instances[0].checkout)}
+    tasks, actor = tmp_path / "tasks.jsonl", ["--actor", "mine", "--actor-url", url]
+    collect = ["collect", "--world", "swe", "--tasks", tasks, "--out", tmp_path / "run", *actor]
+    tasks.write_text(json.dumps(row | {"install_config": {"test_cmd": "PYTHONPATH=.:src pytest"}}))
+    assert command(*collect)["failed"] == 1
+    tasks.write_text(json.dumps(row | {"install_config": {"test_cmd": "true"}}))
+    assert "engine." in command(*collect, status=2)
+
+
 def test_a_canopy_step_runs_on_real_rollouts(task_file, instances, metrics, tmp_path):
     small = ["train.steps=1", "train.group_size=2", "train.tasks_per_step=1", "actor.max_tokens=60", "eval.episodes=1"]
     flags = ["configs/swe/actor.toml", "--tasks", task_file, "--out", tmp_path, "--max-turns", 2]
