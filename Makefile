@@ -5,7 +5,7 @@ DEV_READY := .venv/ready-dev
 INSTALL := $(BIN)/python -m pip install --quiet --constraint .venv/constraints.txt
 NEWEST_PYTHON ?= 3.13
 
-.PHONY: setup demo demo-real test test-fast test-newest test-swe gpu-check docs lint engine bench soak canopy recommended reuse
+.PHONY: setup demo demo-real test pytest test-fast test-newest test-swe gpu-check docs lint engine bench soak canopy recommended reuse
 
 setup: $(READY)
 
@@ -40,7 +40,10 @@ engine: $(DEV_READY)
 	$(BIN)/python -c 'from curator.starter.root import starter_root; from replay.worlds.appworld.interpreter import find_interpreter; starter_root(find_interpreter())'
 
 test: $(DEV_READY)
-	$(MAKE) --jobs 2 --no-print-directory lint docs engine
+	$(MAKE) --jobs 2 --no-print-directory lint pytest
+
+# Lint runs beside these, since mypy uses one core and would leave the other idle.
+pytest: docs engine
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test-fast: $(DEV_READY)
