@@ -1,7 +1,10 @@
 """An environment with the real agent libraries. They cannot share ours, and a user's program never does."""
 
+import os
 import shlex
+import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from replay.files import file_digest
@@ -19,3 +22,16 @@ def agent_command(*words):
         yield [sys.executable, "-m", "uv", "pip", "install", "-p", python, "-r", REQUIREMENTS]
 
     return shlex.join([str(cached_environment("agent-libraries", file_digest(REQUIREMENTS)[:8], install)), *words])
+
+
+@contextmanager
+def warm_python(folder, *modules):
+    """A command that stands in for that environment's `python`, with `modules` already imported."""
+    script, address = str(REQUIREMENTS.parents[1] / "warm_python.py"), str(folder / "socket")
+    command = shlex.split(agent_command(script, "serve", address, *modules))
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | OFFLINE) as server:
+        try:
+            assert server.stdout.readline() == b"ready\n"
+            yield shlex.join([sys.executable, "-IS", script, address])
+        finally:
+            server.kill()

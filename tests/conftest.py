@@ -63,6 +63,10 @@ SLOWEST = [
         "curator/stored",
         "curator/doctor",
         "curator/report",
+        "actor_rl",
+        "curator/api",
+        "docs",
+        "curator/evaluation",
         "actor_rl/vllm",
     )
 ]

@@ -1,4 +1,4 @@
-"""Agents in the real libraries, unchanged. One seed each, since every episode imports its library anew."""
+"""Agents in the real libraries, unchanged. One seed each, since their episodes are slow to start."""
 
 import json
 import re
@@ -11,12 +11,17 @@ import pytest
 from replay.progress import Progress
 from replay.store.run import read_run
 from replay.worlds.swe.planting import fetch, plant
-from tests.agent_libraries import OFFLINE, agent_command
+from tests.agent_libraries import OFFLINE, agent_command, warm_python
 from tests.model_server import model_server
 from tests.replay.worlds.swe.conftest import NO_PLUGINS
 
 AGENTS, SUPPORT = Path(__file__).with_name("agents"), Path(__file__).parents[2] / "examples" / "support"
 HINT = "Do the step that you were about to skip."
+MODULES = {
+    "langgraph": ("langchain_openai", "langgraph.prebuilt", "openai.resources.chat"),
+    "pydantic_ai": ("pydantic_ai.models.openai", "openai.resources.responses"),
+    "anthropic": ("anthropic.resources.beta",),
+}
 
 
 @pytest.fixture
@@ -33,7 +38,7 @@ def repaired(curator, tmp_path, monkeypatch):
 
         monkeypatch.chdir(folder)
         with model_server(model) as server:
-            given = ("--agent", agent_command(*command), "--tasks-file", tasks, "--actor-url", server.url, *flags)
+            given = ("--agent", command, "--tasks-file", tasks, "--actor-url", server.url, *flags)
             patient = ("--outside", "separate", "--step-timeout", 600)
             curator("collect", *given, *patient, "--out", tmp_path / "run", env=OFFLINE)
             server.heard.clear()
@@ -65,7 +70,7 @@ def test_the_example_is_repaired_across_its_handoff(repaired):
         return next(((name, {"order": "A143"}) for name in plan if name not in heard.called), "Settled.")
 
     flags = ("--tasks", "backpack", "--agent-model", "gpt-5-mini")
-    failure, _, heard = repaired(SUPPORT, ["agent.py", "customer"], "tasks.jsonl", desk, 0, *flags)
+    failure, _, heard = repaired(SUPPORT, agent_command("agent.py", "customer"), "tasks.jsonl", desk, 0, *flags)
     assert [step.code or step.reply for step in failure.steps] == [
         "transfer_to_returns()",
         "Which order is it?",
@@ -87,7 +92,8 @@ def test_an_agent_that_streams_is_repaired(repaired, tmp_path, library, route):
         return (plan[len(heard.called)], arguments) if len(heard.called) < len(plan) else "Closed."
 
     (tasks := tmp_path / "tasks.csv").write_text("id,instruction\ncase,Handle my case.\n")
-    failure, row, heard = repaired(AGENTS, [f"in_{library}.py"], tasks, clerk, 1)
+    with warm_python(tmp_path, *MODULES[library]) as python:
+        failure, row, heard = repaired(AGENTS, f"{python} in_{library}.py", tasks, clerk, 1)
     assert [step.output for step in failure.steps[1:]] == ["done", ""] and row.drift == [1]
     assert {(one.route, "stream" in one.body) for one in heard if one.body["model"] == "small"} == {(route, False)}
     if library == "anthropic":
@@ -122,5 +128,5 @@ def test_mini_swe_agents_own_runner_is_repaired(repaired, planted):
         commands = ["pwd; cat src/trinket.py", *mending, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"]
         return "bash", {"command": commands[len(heard.called)]}
 
-    failure, row, _ = repaired(AGENTS, ["in_mini_swe_agent.py"], planted[0], engineer, 1)
+    failure, row, _ = repaired(AGENTS, agent_command("in_mini_swe_agent.py"), planted[0], engineer, 1)
     assert "def is_even" in failure.steps[0].output and row.drift == [1]

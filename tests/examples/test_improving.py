@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.agent_libraries import OFFLINE, agent_command
+from tests.agent_libraries import warm_python
 from tests.docs.pages import ROOT, block_commands, blocks
 from tests.model_server import model_server
 
@@ -43,21 +43,15 @@ def model(heard):
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """A copy of the example, in which `python` has the Agents SDK and `curator` is this one."""
-    warm, address, programs = Path(__file__).with_name("warm_python.py"), tmp_path / "socket", tmp_path / "bin"
-    programs.mkdir()
-    for name, words in (("python", ["-IS", warm, address]), ("curator", ["-m", "curator"])):
-        (programs / name).write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, *map(str, words)])} "$@"')
-        (programs / name).chmod(0o755)
+    (programs := tmp_path / "bin").mkdir()
     monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.chdir(shutil.copytree(ROOT / "examples/support", tmp_path / "support"))
-    command = shlex.split(agent_command(str(warm), "serve", str(address)))
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | OFFLINE) as server:
-        try:
-            assert server.stdout.readline() == b"ready\n"
-            yield
-        finally:
-            server.kill()
+    with warm_python(tmp_path, "agents", "openai.resources.responses") as python:
+        for name, command in (("python", python), ("curator", shlex.join([sys.executable, "-m", "curator"]))):
+            (programs / name).write_text(f'#!/bin/sh\nexec {command} "$@"')
+            (programs / name).chmod(0o755)
+        yield
 
 
 def test_from_failures_to_a_changed_prompt_to_a_gate(curator, project, tmp_path):

@@ -1,7 +1,7 @@
-"""Stands in for `python SCRIPT`, without importing the Agents SDK anew for each of a hundred episodes.
+"""Stands in for `python SCRIPT`, without importing an agent's library anew for each episode.
 
-`warm_python.py serve SOCKET` imports it once. `warm_python.py SOCKET SCRIPT` has a fork of that run the script, with
-the caller's streams, folder and environment.
+`warm_python.py serve SOCKET MODULE...` imports them once. `warm_python.py SOCKET SCRIPT` has a fork of that run the
+script, with the caller's streams, folder and environment.
 """
 
 import json
@@ -10,16 +10,17 @@ import socket
 import sys
 
 
-def serve(address):
+def serve(address, *modules):
     import gc
+    import importlib
     import runpy
     import signal
 
-    import agents  # noqa: F401
-    import openai
-
-    assert openai.AsyncOpenAI(api_key="none").responses  # Its modules load on first use.
+    gc.disable()
+    for name in modules:
+        importlib.import_module(name)
     gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.create_server(address, family=socket.AF_UNIX) as server:
         print("ready", flush=True)
@@ -32,6 +33,7 @@ def serve(address):
         os.dup2(stream, number)
     sys.argv, folder, environment = json.loads(caller.makefile().readline())
     os.chdir(folder)
+    sys.path[0] = folder
     os.environ.update(environment)
     runpy.run_path(sys.argv[0], run_name="__main__")
     sys.stdout.flush()
@@ -47,4 +49,4 @@ def run(address, *words):
 
 
 if __name__ == "__main__":
-    serve(sys.argv[2]) if sys.argv[1] == "serve" else run(*sys.argv[1:])
+    serve(*sys.argv[2:]) if sys.argv[1] == "serve" else run(*sys.argv[1:])

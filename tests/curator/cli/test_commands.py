@@ -155,7 +155,8 @@ def test_bad_input_gets_one_line_and_changes_nothing(refusal, run, few, failure,
     assert contents() == before
 
 
-def test_an_unreachable_endpoint_stops_the_run_and_is_not_remembered(curator, tmp_path):
+def test_an_unreachable_endpoint_stops_the_run_and_is_not_remembered(curator, tmp_path, monkeypatch):
+    monkeypatch.setattr("replay.endpoints.retries._FIRST_CONTACT_SECONDS", 0.5)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unused.getsockname()[1]}/v1"

@@ -63,6 +63,7 @@ def test_sft_trains_on_what_inference_reads_and_resumes(resumed, labels):
     assert (read_provenance(final).role, read_provenance(final).system) == ("selector", "Factorized SFT")
 
 
+@pytest.mark.curves
 def test_the_reference_of_dpo_is_the_parent_adapter(resumed, labels, metrics):
     final, losses = resumed(train_dpo, DpoConfig, role="decoder", curator={"name": PARENT}, learning_rate=3e-4)
     pairs = [pair for pair in find_labels(str(labels)).preferences() if pair.repair.step_id == pair.rejected.step_id]
