@@ -11,7 +11,7 @@ from replay.importers.detect import Found, read_file
 from replay.importers.formats.appworld_lm_calls import bare, readings
 from replay.importers.transcript import Skipped, Transcript, Turn, first, official_id_in, read_verdict
 from replay.records import Verdict
-from replay.store.json_documents import read_items
+from replay.store.json_documents import read_items, read_values
 
 CONVERSATIONS = ("lm_calls.jsonl", "episode.json", "logger.jsonl")
 """Best first."""
@@ -76,10 +76,8 @@ class Experiments:
     def _read_evaluations(self, folder: Path) -> Iterator[Skipped]:
         for path in sorted(file for file in folder.glob("*.json") if file.is_file()):
             try:
-                for item in read_items(path):
-                    if item.damage:
-                        raise BadInput(f"{item.where} {item.damage}")
-                    for task_id, result in (first(item.value, dict, "individual") or {}).items():
+                for _, evaluation in read_values(path):
+                    for task_id, result in (first(evaluation, dict, "individual") or {}).items():
                         # AppWorld also names such a file after a single task.
                         split = self._evaluated.get(task_id, ("",))[0] if path.stem.startswith("on_only") else ""
                         self._evaluated[task_id] = split or path.stem, read_verdict(result)

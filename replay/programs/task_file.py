@@ -8,50 +8,36 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from replay.errors import BadInput
 from replay.limits import MAX_RECORD_BYTES
-from replay.store.json_documents import read_items
+from replay.store.json_documents import read_values
 from replay.store.log_text import read_log
-from replay.worlds.tools.definition import TaskFields
+from replay.worlds.tools.definition import TaskFields, read_fields
 
 _SEPARATORS = ",;\t|"
 _KNOWN = (*TaskFields.model_fields, "difficulty")
 
 
-def read_tasks(path: Path) -> dict[str, tuple[TaskFields, dict[str, Any]]]:
-    """By id, each task's checked fields, and the task as its program gets it."""
+def read_tasks(path: Path) -> tuple[dict[str, dict[str, Any]], dict[str, TaskFields]]:
+    """By id, each task as its program gets it, and its checked fields."""
     if not path.is_file():
         raise BadInput(f"the tasks file {path} " + ("is a folder" if path.is_dir() else "does not exist"))
-    tasks: dict[str, tuple[TaskFields, dict[str, Any]]] = {}
-    for where, given in _rows(path) if path.suffix.lower() in (".csv", ".tsv") else _values(path):
+    tasks: dict[str, dict[str, Any]] = {}
+    fields = {}
+    for where, given in _rows(path) if path.suffix.lower() in (".csv", ".tsv") else read_values(path):
         if not isinstance(given, dict):
             raise BadInput(f"{where} is not a task, which is an object with an id and an instruction")
         task = {_key(key): value for key, value in given.items()}
-        try:
-            fields = TaskFields.model_validate(task)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise BadInput(f"{where}: `{problem['loc'][0]}`: {problem['msg']}") from error
-        if fields.id in tasks:
-            raise BadInput(f"{where} has the id {fields.id!r}, as an earlier task does")
-        tasks[fields.id] = fields, task
+        own = read_fields(task, where, tasks)
+        tasks[own.id], fields[own.id] = task, own
     if not tasks:
         raise BadInput(f"{path} holds no task. Each needs an id and an instruction.")
-    return tasks
+    return tasks, fields
 
 
 def _key(name: str) -> str:
     """Our own keys may be in any letter case. A `Split` that went unseen would put its task into training."""
     return known if (known := name.strip().lower()) in _KNOWN else name
-
-
-def _values(path: Path) -> Iterator[tuple[str, Any]]:
-    for item in read_items(path):
-        if item.damage:
-            raise BadInput(f"{item.where} {item.damage}")
-        yield item.where, item.value
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -40,6 +40,14 @@ def read_items(path: Path) -> Iterator[Item]:
     return _document(path)
 
 
+def read_values(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each value with its place, from a file in which any damage is an error."""
+    for item in read_items(path):
+        if item.damage:
+            raise BadInput(f"{item.where} {item.damage}")
+        yield item.where, item.value
+
+
 def _stands_alone(line: str) -> bool:
     try:
         return line[0] in "{[" and json.loads(line) is not None

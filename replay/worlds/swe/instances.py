@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,7 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from replay.errors import BadInput
 from replay.files import expand
 from replay.protocols import Task
-from replay.store.json_documents import read_items
+from replay.store.json_documents import read_values
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +29,10 @@ def _decoded(value: Any) -> Any:
     """SWE-bench stores a list as JSON text, and Pro as a Python literal."""
     if not isinstance(value, str):
         return value
-    try:
-        return json.loads(value)
-    except (ValueError, RecursionError):
-        try:
-            return ast.literal_eval(value.strip())
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
-            raise ValueError("it is text, but neither JSON nor a Python literal") from error
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(value.strip())
+    raise ValueError("it is text, but neither JSON nor a Python literal")
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
@@ -191,10 +189,7 @@ def _placed(instance: Instance, folder: Path | None) -> Instance:
 
 def _rows(source: str, path: Path) -> Iterator[tuple[str, Any]]:
     if path.is_file() and path.suffix not in (".parquet", ".csv"):
-        for item in read_items(path):
-            if item.damage:
-                raise BadInput(f"{item.where} {item.damage}")
-            yield item.where, item.value
+        yield from read_values(path)
         return
     hub = HUB_ID.fullmatch(source)
     if not path.is_file() and (path.suffix in SUFFIXES or not hub):

@@ -1,8 +1,9 @@
 """A user's class, read and checked: its tasks and its tools."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -31,6 +32,18 @@ class TaskFields(BaseModel):
     split: str | None = None
 
 
+def read_fields(task: object, where: str, earlier_ids: Container[str]) -> TaskFields:
+    try:
+        fields = TaskFields.model_validate(task)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = f"`{problem['loc'][0]}`: " if problem["loc"] else ""
+        raise BadInput(f"{where}: {key}{problem['msg']}") from error
+    if fields.id in earlier_ids:
+        raise BadInput(f"{where} has the id {fields.id!r}, as an earlier task does")
+    return fields
+
+
 @dataclass(frozen=True)
 class Definition:
     world: type
@@ -41,9 +54,9 @@ class Definition:
     @property
     def gives_schemas(self) -> bool:
         """Whether it has `tools` and `call`. Its tools are then known only once a task is open."""
-        return _gives_schemas(self.world, self.tools)
+        return all(callable(getattr(self.world, name, None)) and name not in self.tools for name in ("tools", "call"))
 
-    @property
+    @cached_property
     def data_hash(self) -> str:
         """Moving a task to another split changes no outcome."""
         tasks = {name: {k: v for k, v in task.items() if k != "split"} for name, task in self.tasks.items()}
@@ -56,7 +69,8 @@ def define(name: str, folder: str) -> Definition:
     for method, purpose in (("tasks", "lists its tasks"), ("check", "judges an episode")):
         if not callable(getattr(world, method, None)):
             raise BadInput(f"{title} has no method `{method}`, which {purpose}. See docs/how-to/own-world.md.")
-    if not (tools := tools_of(world)) and not _gives_schemas(world, tools):
+    definition = Definition(world, tools_of(world), {}, {})
+    if not definition.tools and not definition.gives_schemas:
         raise BadInput(
             f"{title} has no tool. Put @curator.tool before each method that the actor may call, or give it both "
             "`tools(self)` and `call(self, name, arguments)`."
@@ -66,22 +80,10 @@ def define(name: str, folder: str) -> Definition:
         listed = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping | str) else []
     if not listed:
         raise BadInput(f"{title}.tasks() must give a list of tasks, each a dict with an id and an instruction")
-    tasks, fields = {}, {}
     for number, task in enumerate(listed):
-        try:
-            own = TaskFields.model_validate(task)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            key = f"`{problem['loc'][0]}`: " if problem["loc"] else ""
-            raise BadInput(f"task {number} of {title}.tasks(): {key}{problem['msg']}") from error
-        if own.id in tasks:
-            raise BadInput(f"{title}.tasks() has the id {own.id!r} twice")
-        tasks[own.id], fields[own.id] = task, own
-    return Definition(world, tools, tasks, fields)
-
-
-def _gives_schemas(world: type, marked: Mapping[str, ToolMethod]) -> bool:
-    return all(callable(getattr(world, name, None)) and name not in marked for name in ("tools", "call"))
+        own = read_fields(task, f"task {number} of {title}.tasks()", definition.tasks)
+        definition.tasks[own.id], definition.fields[own.id] = task, own
+    return definition
 
 
 def plain(value: Any, describe: Callable[[Any], str] = lambda other: type(other).__name__) -> Any:

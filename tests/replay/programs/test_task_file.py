@@ -21,7 +21,7 @@ TASKS = [
 )  # fmt: skip
 def test_tasks_are_read_as_people_save_them(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
-    assert [task for _, task in read_tasks(tmp_path / name).values()] == TASKS
+    assert list(read_tasks(tmp_path / name)[0].values()) == TASKS
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_a_sound_world_is_fit(world, name):
         ("BrokenInit", "KeyError: 'target'"),
         ("Untyped", "gives no type for `value`"),
         ("NoSchema", "NoSchema.attach has no schema"),
-        ("Twins", "has the id '1' twice"),
+        ("Twins", "has the id '1', as an earlier task does"),
         ("NoInstruction", "`instruction`: Field required"),
         ("Restless", "gives other tasks each time"),
         ("Unit", "has no method `tasks`"),
