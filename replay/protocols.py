@@ -1,10 +1,10 @@
 """What the episode loop needs from a model and from an environment."""
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from pydantic import JsonValue
 
@@ -12,6 +12,7 @@ from replay.errors import CheckFault, Fault
 from replay.progress import Progress
 from replay.records import Call, Ending, HintPlace, Message, Record, Step, Tool, Trajectory, Usage, Verdict
 
+W = TypeVar("W", bound="World")
 Facts = dict[str, JsonValue]
 """Named values that can change an outcome. An identity is their hash."""
 
@@ -228,6 +229,10 @@ class Unrepeatable(Exception):
     """
 
 
+class Killed(Fault, Unrepeatable):
+    """Something outside ended a sandbox or a program, so its episode starts again."""
+
+
 class Displaced(Fault, Unrepeatable):
     """The world was lost with the engine that held it, which may or may not have been the actor's doing."""
 
@@ -246,6 +251,14 @@ class World(Protocol):
     async def judge(self) -> Judgement: ...
 
     async def close(self) -> None: ...
+
+
+@asynccontextmanager
+async def closed_after(world: W) -> AsyncIterator[W]:
+    try:
+        yield world
+    finally:
+        await world.close()
 
 
 class Program(World, Protocol):

@@ -41,6 +41,7 @@ class Gateway:
         self._on_nodes = dict(_ON_NODES)
 
     async def join(self) -> str | None:
+        """Returns why Ray could not be started or joined, if it could not."""
         try:
             options = self._prepare()
             import ray
@@ -60,7 +61,7 @@ class Gateway:
             if node["Alive"]
         ]
 
-    async def launch(self, key: int, machine_id: str) -> None:
+    async def launch(self, key: int, machine: Machine) -> None:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -69,7 +70,7 @@ class Gateway:
             .options(
                 num_cpus=0,
                 max_concurrency=_CALLS_AT_ONCE,
-                scheduling_strategy=NodeAffinitySchedulingStrategy(machine_id, soft=False),
+                scheduling_strategy=NodeAffinitySchedulingStrategy(machine.id, soft=False),
                 runtime_env={"env_vars": self._on_nodes},
                 enable_task_events=False,
             )

@@ -15,15 +15,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from replay.cluster.address import LOCAL, check_address, require_listener
 from replay.cluster.frames import receive, send
 from replay.cluster.placement import KEPT
-from replay.cluster.protocols import Machine
 from replay.errors import BadInput, Fatal
 from replay.files import cache_folder
 
@@ -39,22 +39,9 @@ class Link:
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         self.reading = asyncio.create_task(self._read(reader))
 
-    async def join(self) -> str | None:
-        """Returns why Ray could not be started or joined, if it could not."""
-        problem: str | None = await self._call("join")
-        return problem
-
-    async def machines(self) -> list[Machine]:
-        return list(await self._call("machines"))
-
-    async def launch(self, key: int, machine: Machine) -> None:
-        await self._call("launch", key, machine.id)
-
-    async def ask(self, key: int, request: bytes) -> bytes:
-        return bytes(await self._call("ask", key, request))
-
-    async def kill(self, key: int) -> None:
-        await self._call("kill", key)
+    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
+        """A method of the `Gateway`, which runs it in its own process."""
+        return partial(self._call, method)
 
     async def _call(self, method: str, *arguments: object) -> Any:
         if self.reading.done():

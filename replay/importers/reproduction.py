@@ -14,7 +14,7 @@ from replay.importers.harness.inference import RULES, learn_conventions
 from replay.importers.harness.output_wrapper import before_cut
 from replay.importers.worlds import fit_to
 from replay.progress import Progress
-from replay.protocols import Engine, Judgement, Outcome, Result, Task, Unrepeatable
+from replay.protocols import Engine, Judgement, Outcome, Result, Task, Unrepeatable, closed_after
 from replay.records import Check, Step, Trajectory
 from replay.settings.loader import validate
 from replay.settings.schema import ActorSettings
@@ -115,9 +115,9 @@ def _readings(trajectory: Trajectory, task: Task, other_rules: bool) -> Iterator
 
 
 async def _rerun(engine: Engine, task: Task, steps: Sequence[Step]) -> _Rerun:
-    world, fresh = await engine.open(task.id), FreshValues() if task.exact else None
+    fresh = FreshValues() if task.exact else None
     outcomes, renewed = [], []
-    try:
+    async with closed_after(await engine.open(task.id)) as world:
         for step_id, step in enumerate(steps):
             outcome, is_renewed = await run_again(world.execute, step, fresh)
             outcomes.append(outcome)
@@ -126,8 +126,6 @@ async def _rerun(engine: Engine, task: Task, steps: Sequence[Step]) -> _Rerun:
             if outcome.ending not in (None, "completed"):
                 break
         return _Rerun(steps, outcomes, await world.judge(), renewed)
-    finally:
-        await world.close()
 
 
 def _compare(check: Check, trajectory: Trajectory, rerun: _Rerun, *, exact: bool, shell: bool) -> Check:

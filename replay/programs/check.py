@@ -7,7 +7,7 @@ from replay.branching.replayer import wrong_world
 from replay.branching.scheduling import for_each
 from replay.errors import Fault
 from replay.progress import Progress
-from replay.protocols import Cue, Engine, Program, Unrepeatable
+from replay.protocols import Cue, Engine, Program, Unrepeatable, closed_after
 from replay.records import Check, Trajectory
 from replay.secrets import mask
 from replay.store.run import Run
@@ -45,13 +45,10 @@ async def _check(engine: Engine, trajectory: Trajectory, blank: Check) -> Check:
 async def _rerun(engine: Engine, trajectory: Trajectory) -> dict[str, object]:
     if reason := wrong_world(trajectory, engine.task(trajectory.task_id)):
         raise Fault(reason)
-    program = cast(Program, await engine.open(trajectory.task_id, trajectory.steps))
-    try:
+    async with closed_after(cast(Program, await engine.open(trajectory.task_id, trajectory.steps))) as program:
         if await program.begin(Cue()) and trajectory.ending == "completed":
             raise Diverged(len(trajectory.steps) - 1, "was the last, and now the program calls the model again")
         verdict, recorded = (await program.judge()).verdict, trajectory.verdict
-    finally:
-        await program.close()
     found: dict[str, object] = {"verdict": verdict, "drift": list(program.drift), "reason": None}
     if recorded and not recorded.agrees_with(verdict):
         reason = f"it {recorded.describe()} on record and {verdict.describe()} now"

@@ -11,20 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from replay.errors import Fault
 from replay.limits import MAX_PROGRAM_OUTPUT_BYTES
 from replay.programs.gateway import Gateway, Incoming, Line
 from replay.programs.process import Running
-from replay.protocols import Unjudged, Unrepeatable
+from replay.protocols import Killed, Unjudged
 from replay.settings.engines import ProgramSettings
 
 _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 _OTHER_KEYS = ("ANTHROPIC_AUTH_TOKEN", "OPENAI_ADMIN_KEY")
 _LOOK_SECONDS = 0.5
-
-
-class Killed(Fault, Unrepeatable):
-    """A signal ended the program, so its episode starts again."""
 
 
 @dataclass(frozen=True)

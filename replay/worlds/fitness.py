@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from replay.errors import BadInput, Fault
-from replay.protocols import Action, Engine, Judgement, Outcome, Task, TaskSet, Unrepeatable, World
+from replay.protocols import Action, Engine, Judgement, Outcome, Task, TaskSet, Unrepeatable, World, closed_after
 from replay.records import Call
 from replay.worlds.fresh_values import FreshValues
 from replay.worlds.splits import uses_of_tasks
@@ -58,8 +58,7 @@ async def _probe(engine: Engine, later: ToolEngine, task: Task, untouched: Judge
         return [*problems, f"{calls[len(first) - 1].name} ends the episode: {first[-1].output}"]
     if judged != judged_again or untouched != (await _play(await later.open(task.id), []))[1]:
         problems.append(f"the check does not reproduce: it gave two scores for the same steps. {causes}")
-    world = await later.open(task.id)
-    try:
+    async with closed_after(await later.open(task.id)) as world:
         branches = [await _play(await world.fork(), calls) for _ in range(0 if problems else 2)]
         if any(verdict != judged or _differ(first, outcomes) for outcomes, verdict in branches):
             problems.append(
@@ -67,8 +66,6 @@ async def _probe(engine: Engine, later: ToolEngine, task: Task, untouched: Judge
                 "Set engine.fork = false, so that each branch gets a new instance."
             )
         found = await world.ask({"op": "examine", "arguments": [[[call.name, call.arguments] for call in calls]]})
-    finally:
-        await world.close()
     return [*problems, *found.get("value", ())]
 
 
@@ -80,7 +77,7 @@ def _differ(first: list[Outcome], second: list[Outcome]) -> bool:
 async def _play(world: World, calls: Sequence[Call]) -> tuple[list[Outcome], Judgement]:
     """Closes the world."""
     outcomes = []
-    try:
+    async with closed_after(world):
         for call in calls:
             outcomes.append(await world.execute(Action(calls=[call])))
             if outcomes[-1].ending:
@@ -88,8 +85,6 @@ async def _play(world: World, calls: Sequence[Call]) -> tuple[list[Outcome], Jud
         judged = await world.judge()
         # A reason may be worded anew each time.
         return outcomes, replace(judged, verdict=judged.verdict.model_copy(update={"reason": None}))
-    finally:
-        await world.close()
 
 
 def _example_call(function: Any, task: Task) -> Call:

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any, Literal
 
 from replay.errors import BadInput
 from replay.files import digest, expand, file_digest
-from replay.protocols import Action, Asked, Cue, Engine, Judgement, Outcome, Program, Task, World
+from replay.protocols import Engine, Judgement, Task, World
 from replay.records import Record, Step, Value, masked
 from replay.settings.engines import PROGRAM, EngineSettings
 from replay.store.jsonl import read_records, write_records
@@ -244,15 +244,9 @@ class _LedgerWorld:
     world: World
     ledger: Ledger
 
-    @property
-    def drift(self) -> Sequence[int]:
-        return self.world.drift
-
-    async def begin(self, cue: Cue) -> Asked | None:
-        return await cast(Program, self.world).begin(cue)
-
-    async def execute(self, action: Action) -> Outcome:
-        return await self.world.execute(action)
+    def __getattr__(self, name: str) -> Any:
+        """All but forking and judging is left to the world."""
+        return getattr(self.world, name)
 
     async def fork(self) -> World:
         return replace(self, world=await self.world.fork())
@@ -262,6 +256,3 @@ class _LedgerWorld:
         if isinstance(judgement.footprint, Footprint):
             self.ledger.add(judgement.footprint)
         return judgement
-
-    async def close(self) -> None:
-        await self.world.close()

@@ -5,10 +5,12 @@ import shutil
 from pathlib import Path
 
 from replay.errors import TaskFault
+from replay.protocols import closed_after
 from replay.records import Trajectory
 from replay.worlds.appworld.engine import AppWorldEngine
 from replay.worlds.appworld.root import Root
 from replay.worlds.appworld.verifier import UNTOUCHED
+from replay.worlds.prefix import BROKEN_OFF
 
 
 def lay_out_experiments(root: Root, folder: Path) -> Path:
@@ -22,12 +24,9 @@ def lay_out_experiments(root: Root, folder: Path) -> Path:
 async def write_task(engine: AppWorldEngine, version: str, trajectory: Trajectory, experiment: Path) -> None:
     """The episode's steps are run again for its databases. One that was forfeited gets the untouched task's."""
     source, state = engine.root.data / "tasks" / trajectory.task_id, UNTOUCHED
-    if not trajectory.flags and trajectory.ending not in ("deadline", "memory", "crash"):
-        world = await engine.open(trajectory.task_id, trajectory.steps)
-        try:
+    if not trajectory.flags and trajectory.ending not in BROKEN_OFF:
+        async with closed_after(await engine.open(trajectory.task_id, trajectory.steps)) as world:
             state = await engine.state(world) or UNTOUCHED
-        finally:
-            await world.close()
     if trajectory.verdict and (await engine.verdict(trajectory.task_id, state)).passed != trajectory.verdict.passed:
         raise TaskFault(f"{trajectory.id} gets another verdict when it is run again, so it cannot be exported")
 

@@ -3,8 +3,8 @@
 import json
 import runpy
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from replay.worlds.bfcl.export import write_results
 from replay.worlds.bfcl.task_ids import CATEGORIES, category_of, scenario_of, split_of
 from replay.worlds.environments import cached_environment
 from replay.worlds.selection import select_tasks
-from replay.worlds.tools.engine import ToolEngine, open_tool_engine
+from replay.worlds.tools.engine import ToolEngine, tool_workers
 
 VERSION = "2026.3.23"
 _JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
@@ -79,8 +79,11 @@ class BfclTasks:
     def facts(self) -> Facts:
         return self._settings.facts("engine") | {"engine.version": f"bfcl-eval {VERSION}"}
 
-    def open(self) -> AbstractAsyncContextManager[ToolEngine]:
-        return open_tool_engine(self, self._settings, [str(self._python), "-s"], "replay.worlds.bfcl.session")
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[ToolEngine]:
+        python, session = [str(self._python), "-s"], "replay.worlds.bfcl.session"
+        with tool_workers(python, session, None, fork=self._settings.fork) as workers:
+            yield ToolEngine(self, workers, self._settings)
 
     async def export(
         self, runs: Sequence[Sequence[Trajectory]], folder: Path, name: str, progress: Progress

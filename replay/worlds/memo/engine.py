@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from replay.actions.formats import action_of
 from replay.files import digest
-from replay.protocols import Action, Engine, Facts, Judgement, Outcome, Task, Unrepeatable, World
+from replay.protocols import Action, Engine, Facts, Judgement, Outcome, Task, Unrepeatable, World, closed_after
 from replay.records import FAILED, Step, Verdict
 from replay.worlds.memo.file import Memo
 
@@ -175,11 +175,8 @@ class _MemoWorld:
         if remembered := self._tree.memo.get(node.state):
             return Judgement(Verdict(**remembered["verdict"]), remembered["flags"], remembered.get("patch"))
         ended = bool(node.outcome and node.outcome.ending)
-        world = await self._tree.world_at(node, node.holders if ended else 1)
-        try:
+        async with closed_after(await self._tree.world_at(node, node.holders if ended else 1)) as world:
             judgement = await world.judge()
-        finally:
-            await world.close()
         # A verifier that could give no verdict at all may have been short of time or memory.
         if node.lasting and (judgement.verdict != FAILED or judgement.flags):
             kept = {"verdict": judgement.verdict.model_dump(), "flags": [*judgement.flags], "patch": judgement.patch}

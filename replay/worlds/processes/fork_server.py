@@ -59,9 +59,9 @@ class _Family:
     def _kill(self, pid: int) -> None:
         if self._forks and not self.leader.closed:
             # In a sandbox, pids mean something only inside, so the leader does it.
-            with contextlib.suppress(Lost, BlockingIOError):
-                self.leader.tell({"op": "kill", "pid": pid}, [])
-                return
+            with contextlib.suppress(Lost):
+                if self.leader.tell({"op": "kill", "pid": pid}, []):
+                    return
         self.close()
 
     def close(self) -> None:

@@ -60,15 +60,16 @@ class Process:
             self.close()
             raise
 
-    def tell(self, request: Message, descriptors: list[int]) -> None:
-        """Send a short request that gets no answer on this channel."""
+    def tell(self, request: Message, descriptors: list[int]) -> bool:
+        """Send a short request that gets no answer on this channel. False if the channel is full."""
         try:
             socket.send_fds(self._channel, [_frame(request)], descriptors)
         except BlockingIOError:
-            raise
+            return False
         except OSError as error:
             self.close()
             raise Lost("its process is gone") from error
+        return True
 
     async def fork(self, seconds: float) -> "Process":
         ours, theirs = socket.socketpair()
@@ -76,7 +77,7 @@ class Process:
         try:
             with theirs:
                 async with asyncio.timeout(seconds):
-                    while not self._try_to_tell({"op": "fork"}, [theirs.fileno()]):
+                    while not self.tell({"op": "fork"}, [theirs.fileno()]):
                         await asyncio.sleep(0.01)
             await child.greet(seconds)
         except BaseException as error:
@@ -94,13 +95,6 @@ class Process:
             self._channel.close()
             if self._busy and self.pid is not None:
                 self._kill(self.pid)
-
-    def _try_to_tell(self, request: Message, descriptors: list[int]) -> bool:
-        try:
-            self.tell(request, descriptors)
-        except BlockingIOError:
-            return False
-        return True
 
     async def _exchange(self, request: Message | None) -> Message:
         try:

@@ -3,43 +3,27 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from replay.errors import TaskFault
 from replay.protocols import Action, Judgement, Outcome, Result, Task, Unrepeatable
-from replay.records import FAILED, FAILURE, Ending, Record, Step, Verdict
+from replay.records import FAILED, FAILURE, Ending, Step
 from replay.records import Message as ChatMessage
-from replay.settings.engines import EngineSettings
 from replay.worlds.fresh_values import FreshValues
 from replay.worlds.prefix import Diverged, as_step, replay_steps, run_on
 from replay.worlds.processes.fork_server import ATTEMPTS
 from replay.worlds.processes.process import Lost, Message, Overdue, Process
+
+if TYPE_CHECKING:
+    from replay.worlds.processes.engine import ProcessEngine
 
 _WHY_IT_ENDED: dict[Ending, str] = {
     "deadline": "The step did not stop at its time limit, so the episode was ended.",
     "memory": "The episode went past its memory cap, so it was ended.",
     "crash": "The step killed its own process, so the episode was ended.",
 }
-
-
-class Host(Protocol):
-    """What a world needs from its engine."""
-
-    settings: EngineSettings
-
-    async def start(self, task_id: str) -> Process: ...
-
-    async def call(self, process: Process, request: Message, seconds: float) -> Message: ...
-
-    async def can_fork(self, world: "ProcessWorld") -> bool: ...
-
-    async def copy(self, process: Process, seconds: float) -> Process | None: ...
-
-    async def judge(self, world: "ProcessWorld") -> Verdict: ...
-
-    def footprint(self, process: Process) -> Record | None: ...
 
 
 class _Executed(BaseModel):
@@ -55,8 +39,8 @@ class _Executed(BaseModel):
 
 
 class ProcessWorld:
-    def __init__(self, host: Host, task: Task, prefix: Sequence[Step]) -> None:
-        self._host, self.task = host, task
+    def __init__(self, engine: "ProcessEngine", task: Task, prefix: Sequence[Step]) -> None:
+        self._engine, self.task = engine, task
         self._steps, self._prefix_length = list(prefix), len(prefix)
         self._process: Process | None = None
         self._building, self._asking = asyncio.Lock(), asyncio.Lock()
@@ -83,7 +67,7 @@ class ProcessWorld:
             async with self._building:
                 self._process = await self._rebuild(earlier)
             if self._prefix_length:
-                self._forkable, self._paused = await self._host.can_fork(self), True
+                self._forkable, self._paused = await self._engine.can_fork(self), True
         finally:
             self._decided.set()
 
@@ -103,19 +87,19 @@ class ProcessWorld:
         return Outcome(f"{FAILURE} {_WHY_IT_ENDED[ending]}", ending, failed=True)
 
     async def fork(self) -> "ProcessWorld":
-        child = ProcessWorld(self._host, self.task, self._steps)
+        child = ProcessWorld(self._engine, self.task, self._steps)
         async with self._asking:
             for _ in range(ATTEMPTS):
                 if self._forkable is not False:
                     await self.live()
                 if self._forkable is None:
-                    self._forkable = await self._host.can_fork(self)
+                    self._forkable = await self._engine.can_fork(self)
                 if not (parent := self._process):
                     break
                 child._flags, child.drift = set(self._flags), list(self.drift)
                 child._fresh = self._fresh.copy()
                 try:
-                    child._process = await self._host.copy(parent, self._deadline) if self._forkable else None
+                    child._process = await self._engine.copy(parent, self._deadline) if self._forkable else None
                 except Lost:
                     parent.close()
                     continue
@@ -128,8 +112,8 @@ class ProcessWorld:
         return child
 
     async def judge(self) -> Judgement:
-        verdict = FAILED if self._forfeited or self._flags else await self._host.judge(self)
-        footprint = self._host.footprint(self._process) if self._process else None
+        verdict = FAILED if self._forfeited or self._flags else await self._engine.judge(self)
+        footprint = self._engine.footprint(self._process) if self._process else None
         return Judgement(verdict, sorted(self._flags), footprint=footprint)
 
     async def close(self) -> None:
@@ -150,20 +134,20 @@ class ProcessWorld:
         for _ in range(ATTEMPTS):
             process = await self.live()
             try:
-                return await self._host.call(process, request, self._deadline)
+                return await self._engine.call(process, request, self._deadline)
             except Lost:
                 continue
         return {}
 
     @property
     def _deadline(self) -> float:
-        return self._host.settings.step_timeout + self._host.settings.grace
+        return self._engine.settings.step_timeout + self._engine.settings.grace
 
     async def _run(self, process: Process, action: Action) -> Outcome:
         calls = [[call.name, call.arguments] for call in action.calls]
         request = {"op": "execute", "code": action.code, "calls": calls, "answer": action.answer}
         try:
-            executed = _Executed.model_validate(await self._host.call(process, request, self._deadline))
+            executed = _Executed.model_validate(await self._engine.call(process, request, self._deadline))
         except (Lost, ValidationError) as error:
             process.close()
             return Outcome(str(error), "deadline" if isinstance(error, Overdue) else "crash", failed=True)
@@ -178,7 +162,7 @@ class ProcessWorld:
             if not (self._paused and self._forkable and process and not process.closed):
                 return None
             try:
-                copy = await self._host.copy(process, self._deadline)
+                copy = await self._engine.copy(process, self._deadline)
             except Lost:
                 return None
             if not copy:
@@ -195,7 +179,7 @@ class ProcessWorld:
                 first, drift, self._flags = earlier._prefix_length, list(earlier.drift), set(earlier._flags)
                 self._fresh = earlier._fresh.copy()
             else:
-                first, drift, process = 0, [], await self._host.start(self.task.id)
+                first, drift, process = 0, [], await self._engine.start(self.task.id)
                 self._fresh = FreshValues()
             try:
                 fresh = self._fresh if self.task.exact else None

@@ -14,11 +14,11 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 from replay.errors import BadInput, Fatal, Fault, TaskFault
 from replay.files import cache_folder, digest, write_atomically
+from replay.protocols import Killed
 from replay.worlds.processes.process import last_line
 from replay.worlds.swe.sandbox import (
     ENVIRONMENT,
     SCRIPT,
-    Killed,
     Limits,
     Mount,
     Ran,

@@ -17,7 +17,7 @@ from typing import Any, Literal
 import psutil
 
 from replay.errors import BadInput, Fault
-from replay.protocols import Unrepeatable
+from replay.protocols import Killed
 from replay.worlds.swe.instances import TREE
 
 Mount = tuple[Path, str]
@@ -32,10 +32,6 @@ ENVIRONMENT = {
 }
 _MOST_PROCESSES = 512
 _WATCH_SECONDS, _DYING_SECONDS = 0.1, 30
-
-
-class Killed(Fault, Unrepeatable):
-    """Something outside ended the sandbox. Nothing inside can: it does not see that process."""
 
 
 class Unstarted(Fault):
@@ -123,7 +119,7 @@ async def run_script(system: System, state: Path, script: str, limits: Limits, m
         launch = launcher(system.prelude, system.workdir, limits)
         command = [str(shutil.which("bwrap")), *arguments, "bash", "-c", launch]
         ran = await supervise(command, limits, _too_large, stderr=subprocess.STDOUT, pass_fds=[report.fileno()], env={})
-        if not ran.stopped and ran.status < 0:
+        if not ran.stopped and ran.status < 0:  # Nothing inside can have done that: it does not see this process.
             raise Killed("its sandbox was killed from outside")
         if not ran.stopped and b"exit-code" not in os.pread(report.fileno(), 4096, 0):
             raise Unstarted(f"its sandbox does not start: {ran.text.strip()[-300:]}")

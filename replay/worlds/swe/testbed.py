@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from replay.errors import Fault, TaskFault
 from replay.files import cache_folder, expand
+from replay.protocols import Killed
 from replay.records import FAILED, Verdict
 from replay.settings.engines import SweSettings
 from replay.worlds.swe import trees
@@ -22,7 +23,7 @@ from replay.worlds.swe.harnesses import needs_harness, require_harness
 from replay.worlds.swe.images import Image, find_archive, image_name, unpack
 from replay.worlds.swe.instances import TREE, Instance
 from replay.worlds.swe.runners import runner_of
-from replay.worlds.swe.sandbox import Killed, Limits, Mount, Ran, System, run_script
+from replay.worlds.swe.sandbox import Limits, Mount, Ran, System, run_script
 from replay.worlds.swe.systems import host_system, image_system, is_plain, lent_by, plain_system
 from replay.worlds.swe.trees import copy_folder, export_commit, paths_in, remove_folder, settled, survey, unlock
 
@@ -151,11 +152,9 @@ class Testbed:
 
     async def verdict(self, patch: str) -> Verdict:
         ran = await self.test(patch)
-        return (
-            FAILED
-            if ran is None or ran.stopped
-            else await asyncio.to_thread(grade, self.instance, ran.text, ran.status)
-        )
+        if ran is None or ran.stopped:
+            return FAILED
+        return await asyncio.to_thread(grade, self.instance, ran.text, ran.status)
 
     async def test(self, patch: str) -> Ran | None:
         """The tests, on a clean copy with the patch and the test patch. None if those do not apply."""

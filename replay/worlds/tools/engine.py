@@ -2,15 +2,15 @@
 
 import json
 import os
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Protocol
 
 from pydantic import JsonValue
 
 from replay.errors import TaskFault
-from replay.protocols import Task
+from replay.protocols import Task, closed_after
 from replay.records import FAILED, Verdict
 from replay.settings.engines import EngineSettings
 from replay.worlds.processes.engine import ProcessEngine
@@ -51,11 +51,8 @@ class ToolEngine(ProcessEngine):
         answer = await world.ask({"op": "check"})
         if "value" in answer:
             return Verdict.model_validate(answer["value"])
-        untouched = await self.open(world.task.id)
-        try:
+        async with closed_after(await self.open(world.task.id)) as untouched:
             answer = await untouched.ask({"op": "check"})
-        finally:
-            await untouched.close()
         if "value" not in answer:
             cause = answer.get("raised", "it ends its process")
             raise TaskFault(f"the check of task {world.task.id} fails even before any step: {cause}")
@@ -74,11 +71,3 @@ def tool_workers(
         command = [*python, "-P", "-c", _START, str(setup)]
         with closing(ForkServer(command, Path.cwd(), environment, fork=fork, kept=kept)) as workers:
             yield workers
-
-
-@asynccontextmanager
-async def open_tool_engine(
-    tasks: ToolTasks, settings: EngineSettings, python: Sequence[str], module: str
-) -> AsyncIterator[ToolEngine]:
-    with tool_workers(python, module, None, fork=settings.fork) as workers:
-        yield ToolEngine(tasks, workers, settings)

@@ -9,8 +9,7 @@ from typing import Any
 from appworld.evaluator import evaluate_task
 
 from .internals import tables, verdicts
-from .internals.clock import freeze_clock
-from .internals.layout import APPS
+from .internals.layout import APPS, freeze_clock
 
 # The changes come from a process that ran actor code, so they may do nothing but change rows.
 _CHANGING = ("INSERT", "UPDATE", "DELETE", "CREATE", "DROP")

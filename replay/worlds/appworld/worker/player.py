@@ -8,9 +8,8 @@ from typing import Any, BinaryIO
 from . import confinement
 from .immortal import make_immortal
 from .internals import tables
-from .internals.clock import freeze_clock
 from .internals.deferring import deferred
-from .internals.layout import APPS
+from .internals.layout import APPS, freeze_clock
 from .internals.world import QuietWorld, Validators, warm_apis, warm_completion, warm_shell
 from .memory import MemoryCap, open_sizes
 from .watch import Watch

@@ -12,11 +12,11 @@ import pytest
 from benchmarks.rig import ScriptedActor
 from replay.errors import BadInput, Fault, TaskFault
 from replay.progress import Progress
-from replay.protocols import Action, Unrepeatable
+from replay.protocols import Action, Killed, Unrepeatable
 from replay.records import FAILED, Step
 from replay.worlds.swe import testbed
 from replay.worlds.swe.grading import listed_files
-from replay.worlds.swe.sandbox import Killed, Unstarted
+from replay.worlds.swe.sandbox import Unstarted
 from replay.worlds.swe.trees import git, paths_in
 
 HOOK = "echo 'def pytest_pyfunc_call(): return True'"

@@ -1,12 +1,12 @@
 """API calls, answered where they are made. Stock AppWorld hands each to a thread with an event loop, and that
 hands each part of it to a pool of threads. No app ever waits for anything, so a plain call does the same work."""
 
+import asyncio
 import importlib
 import signal
 import sys
 from collections.abc import Callable, Coroutine
 from contextvars import copy_context
-from types import TracebackType
 from typing import Any, ClassVar, Self
 
 from appworld import requester
@@ -23,8 +23,8 @@ class Caller:
     """Whether the code that runs now is an app's."""
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if not arguments:  # The client asks for an event, and otherwise for the app's answer.
-            return _Flag()
+        if not arguments:  # The client asks for an event, which nobody waits for, or for the app's answer.
+            return asyncio.Event()
         # A step's time limit is a signal. In stock AppWorld too, a call that has begun is finished.
         blocked, frames = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM]), sys.getrecursionlimit()
         try:
@@ -37,19 +37,6 @@ class Caller:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
-class _Flag:
-    """An event that nobody waits for. The client notes in it that the response is whole."""
-
-    def __init__(self) -> None:
-        self._set = False
-
-    def set(self) -> None:
-        self._set = True
-
-    def is_set(self) -> bool:
-        return self._set
-
-
 class DirectClient(_testing.TestClient):  # type: ignore[misc]
     """It has no thread, so it can be forked at any time."""
 
@@ -58,7 +45,7 @@ class DirectClient(_testing.TestClient):  # type: ignore[misc]
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         pass
 
 

@@ -1,6 +1,7 @@
 """Which version is installed, and where it has the internal modules that AppWorld 0.2 moved."""
 
 import importlib
+from datetime import datetime
 from typing import Any
 
 import appworld
@@ -29,3 +30,8 @@ def _find(name: str, *modules: str) -> Any:
 databases = _find("CachedDBHandler", "apps.lib.models.db", "apps.model_lib")
 local_apps = _find("set_local_date_and_time", "apps.lib.apis.local_remote", "apps.api_lib")
 imports = _find("import_models_module", "common.imports", "common.utils")
+
+
+def freeze_clock() -> None:
+    """The first freeze searches every module for clocks; those nested in it cost nothing."""
+    local_apps.set_local_date_and_time(datetime(2000, 1, 1))
