@@ -16,3 +16,11 @@ MAX_PROGRAM_FILES = 50_000
 MAX_PROGRAM_OUTPUT_BYTES = 64 * 2**20
 MAX_PROGRAM_REQUEST_BYTES = 32 * 2**20
 MAX_SIDE_CALLS = 2000
+
+
+def depth_of(value: object) -> int:
+    """How deeply its tables and lists are nested."""
+    depth, level = 0, [value]
+    while nested := [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list)]:
+        depth, level = depth + 1, [inner for values in nested for inner in values]
+    return depth

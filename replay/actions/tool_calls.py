@@ -10,7 +10,7 @@ import orjson
 from pydantic import JsonValue
 
 from replay.files import digest
-from replay.limits import MAX_ARGUMENT_DEPTH
+from replay.limits import MAX_ARGUMENT_DEPTH, depth_of
 from replay.records import Call, Function, Step, ToolCall
 
 _COUNTED = re.compile(r"(.+):\d+")
@@ -25,14 +25,7 @@ def read_arguments(given: object) -> dict[str, JsonValue] | str:
         arguments = json.loads(text.strip() or "{}")
     except (ValueError, RecursionError):
         return text.encode(errors="backslashreplace").decode()
-    return arguments if isinstance(arguments, dict) and _depth(arguments) <= MAX_ARGUMENT_DEPTH else text
-
-
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [inner for inner in level if isinstance(inner, dict | list)]:
-        depth, level = depth + 1, [v for inner in level for v in (inner.values() if isinstance(inner, dict) else inner)]
-    return depth
+    return arguments if isinstance(arguments, dict) and depth_of(arguments) <= MAX_ARGUMENT_DEPTH else text
 
 
 def unread_call(written: str | None, cause: str) -> Call:

@@ -18,7 +18,7 @@ from replay.endpoints.cuts import CutWatch, Reading, longer
 from replay.endpoints.garbled import own_reply
 from replay.endpoints.history import Wording
 from replay.endpoints.retries import Connection, Rejected, TransientError
-from replay.endpoints.token_budget import guess_tokens, guess_written
+from replay.endpoints.token_budget import with_counts
 from replay.protocols import Reply, Request
 from replay.records import Message
 from replay.secrets import mask_within, without_secrets
@@ -112,12 +112,11 @@ class Endpoint:
             is_valid = sent == replace(wording, valid_calls=True)(request.messages)
             if own := own_reply(rejected.status, rejected.text, self._limit(request), history_is_valid=is_valid):
                 self._connection.answered = True
-                return _counted(own, request, Reading())
+                return replace(with_counts(own, request), cache=Reading())
             said = dialects.complaint(rejected.text)
             if dialects.is_overflow(rejected.status, said):
                 return None
-            elsewhere = dialects.is_throttled(said) or dialects.is_out_of_credit(rejected.status, said)
-            if rejected.status in (400, 422, 500) and not (elsewhere or dialects.is_flagged(rejected.status, said)):
+            if dialects.objects_to_request(rejected.status, said):
                 self._adapt(said, fields)
                 self._reword(self._wording.after_refusal(rejected.status, said), request, sent)
                 if ends_in_hint_after_result(request.messages) and dialects.may_refuse_roles(rejected.status, said):
@@ -150,7 +149,7 @@ class Endpoint:
             self._thinks = True
         elif not cut_off and self._thinks is None:
             self._thinks = False
-        return _counted(replace(reply, cut_off=cut_off), request, Reading.of(request.messages, completion))
+        return replace(with_counts(reply, request), cut_off=cut_off, cache=Reading.of(request.messages, completion))
 
     def _fields(self, request: Request) -> dict[str, Any]:
         settings = self._settings
@@ -183,12 +182,6 @@ class Endpoint:
         if dialects.wants_shorter_turns(said) and asked > _SHORTEST_TURN:
             self.longest_turn = min(asked // 2, self.longest_turn or asked)
             raise _Adapted
-
-
-def _counted(reply: Reply, request: Request, reading: Reading) -> Reply:
-    """Counts that the server did not give are guessed."""
-    read = reply.prompt_tokens or guess_tokens(request.messages)
-    return replace(reply, tokens=reply.tokens or guess_written(reply), prompt_tokens=read, cache=reading)
 
 
 def _parse(content: bytes) -> Any:

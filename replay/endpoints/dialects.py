@@ -119,6 +119,12 @@ def is_flagged(status: int, said: str) -> bool:
     return status in (200, 400, 403, 422, 451) and bool(_FLAGGED.search(said))
 
 
+def objects_to_request(status: int, said: str) -> bool:
+    """Whether the server objects to the request's form, and not to its load, the account or the prompt's subject."""
+    elsewhere = is_throttled(said) or is_out_of_credit(status, said) or is_flagged(status, said)
+    return status in (400, 422, 500) and not elsewhere
+
+
 def passed_on(completion: Any) -> tuple[int, str] | None:
     """The status and text of an error that a gateway sent under status 200, alone or beside a part of a reply."""
     places = [completion, *completion[:1]] if isinstance(completion, list) else [completion]
@@ -144,9 +150,8 @@ def refused_field(said: str, sent: Collection[str]) -> str | None:
 
 def may_refuse_roles(status: int, said: str) -> bool:
     """llama.cpp reports a template's objection under status 500."""
-    if status == 500:
-        return bool(_ABOUT_ROLES.search(said))
-    return not is_bad_key(status, said)
+    refuses = bool(_ABOUT_ROLES.search(said)) if status == 500 else not is_bad_key(status, said)
+    return refuses and objects_to_request(status, said)
 
 
 def wants_shorter_turns(said: str) -> bool:

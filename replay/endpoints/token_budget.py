@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from replay.actions.tool_calls import show_call
 from replay.errors import Spent
@@ -23,8 +24,10 @@ def said(reply: Reply) -> str:
     return reply.text + "".join(map(show_call, reply.calls))
 
 
-def guess_written(reply: Reply) -> int:
-    return round(len(said(reply)) / CHARS_PER_TOKEN)
+def with_counts(reply: Reply, request: Request) -> Reply:
+    """Counts that the server did not give are guessed."""
+    written = reply.tokens or round(len(said(reply)) / CHARS_PER_TOKEN)
+    return replace(reply, tokens=written, prompt_tokens=reply.prompt_tokens or guess_tokens(request.messages))
 
 
 def describe_usage(usage: Mapping[str, Usage]) -> str:

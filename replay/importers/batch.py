@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,11 +10,9 @@ from pathlib import Path
 from replay.errors import BadInput
 from replay.importers.harness.inference import learn_conventions
 from replay.importers.transcript import Skipped, Transcript
-from replay.records import Agent, Check, StoredProposal, Trajectory
-from replay.store.jsonl import read_records, write_records
+from replay.records import Agent, Trajectory
 from replay.store.migrate import OlderImports
-from replay.store.output_folder import claim
-from replay.store.run import HEADER, Run, write_run
+from replay.store.run import Run, write_run
 
 UNKNOWN = "unknown"
 
@@ -62,7 +60,7 @@ class Batch:
         self._played |= {check.trajectory_id for check in checks if check.status in ("reproduces", "drifts")}
         self.ids: list[str] = []
         self.added: set[str] = set()
-        self.successors: dict[str, str] = {}
+        self._successors: dict[str, str] = {}
         """For records that were made before their task was known."""
 
     def store(self, trajectory: Trajectory, agent: Agent, transcript: Transcript) -> None:
@@ -93,57 +91,49 @@ class Batch:
         self.ids.append(name)
         run.count("trajectories", name, reused=stored is not None)
         if task != UNKNOWN:
-            self.successors.pop(name, None)
-            self.successors |= {old: name for own, old in held.items() if own in vague and old not in self._played}
+            self._successors.pop(name, None)
+            self._successors |= {old: name for own, old in held.items() if own in vague and old not in self._played}
 
-    def conclude(self, run: Run, result: Imported) -> None:
+    def conclude(self, result: Imported) -> None:
+        run = self._run
+        if self._successors:
+            self._supersede()
         learn_conventions(run)
-        result.added = len(self.added - self.successors.keys())
+        result.added = len(self.added - self._successors.keys())
         result.known = len(self.ids) - result.added
         result.reused = len(set(self.ids) - self.added)
-        for name in dict.fromkeys(_latest(name, self.successors) for name in self.ids):
+        for name in dict.fromkeys(map(self._latest, self.ids)):
             result.count(run.find(name))
+
+    def _latest(self, name: str) -> str:
+        while name in self._successors:
+            name = self._successors[name]
+        return name
+
+    def _supersede(self) -> None:
+        """Proposals were paid for, and pass to the successor. The trajectories go last, so that a retry finds them."""
+        run = self._run
+        answered = {(stored.system, stored.trajectory_id) for stored in run.proposals}
+        for stored in run.proposals:
+            if (stored.system, name := self._latest(stored.trajectory_id)) not in answered:
+                run.proposals.put(stored.model_copy(update={"trajectory_id": name}))
+        run.proposals.discard(lambda stored: stored.trajectory_id in self._successors)
+        if (run.folder / "checks.jsonl").is_file():
+            run.checks.discard(lambda check: check.trajectory_id in self._successors)
+        run.trajectories.discard(lambda trajectory: trajectory.id in self._successors)
 
 
 @contextmanager
 def open_batch(folder: Path, result: Imported) -> Iterator[Batch]:
     """What was stored is concluded even if the import stops."""
-    batch = None
-    try:
-        with write_run(folder) as run:
-            if run.header.pool or (len(run.trajectories) and not run.header.agents):
-                raise BadInput(f"{folder} holds episodes that were played here. Import into a run of its own.")
-            batch = Batch(run)
-            try:
-                yield batch
-            finally:
-                if not batch.successors:
-                    batch.conclude(run, result)
-    finally:
-        if batch and batch.successors:
-            _supersede(folder, batch.successors)
-            with write_run(folder) as run:
-                batch.conclude(run, result)
-
-
-def _latest(name: str, successors: Mapping[str, str]) -> str:
-    while name in successors:
-        name = successors[name]
-    return name
-
-
-def _supersede(folder: Path, successors: Mapping[str, str]) -> None:
-    """Proposals were paid for, and pass to the successor. The trajectories go last, so that a retry finds them."""
-    proposals, checks, trajectories = (folder / f"{name}.jsonl" for name in ("proposals", "checks", "trajectories"))
-    with claim(folder, HEADER):
-        stored = list(read_records(proposals, StoredProposal))
-        own = {(p.system, p.trajectory_id) for p in stored if p.trajectory_id not in successors}
-        moved = ((p, _latest(p.trajectory_id, successors)) for p in stored)
-        kept = ((p, name) for p, name in moved if name == p.trajectory_id or (p.system, name) not in own)
-        write_records(proposals, (p.model_copy(update={"trajectory_id": name}) for p, name in kept))
-        if checks.is_file():
-            write_records(checks, (c for c in read_records(checks, Check) if c.trajectory_id not in successors))
-        write_records(trajectories, (t for t in read_records(trajectories, Trajectory) if t.id not in successors))
+    with write_run(folder) as run:
+        if run.header.pool or (len(run.trajectories) and not run.header.agents):
+            raise BadInput(f"{folder} holds episodes that were played here. Import into a run of its own.")
+        batch = Batch(run)
+        try:
+            yield batch
+        finally:
+            batch.conclude(result)
 
 
 def _enrol(run: Run, agent: Agent) -> str:

@@ -15,7 +15,7 @@ from replay.endpoints.addresses import base_of
 from replay.endpoints.cuts import CutWatch, Reading, count_of
 from replay.endpoints.garbled import own_reply
 from replay.endpoints.retries import Connection, Rejected, TransientError
-from replay.endpoints.token_budget import guess_tokens, guess_written
+from replay.endpoints.token_budget import guess_tokens, with_counts
 from replay.errors import BadInput, Fatal
 from replay.importers.bodies import read_response
 from replay.programs.gateway import as_json
@@ -168,17 +168,11 @@ class Relay:
                 return Reply("", 0, guess_tokens(request.messages), response=_as_response(rejected))
             if own := own_reply(rejected.status, rejected.text, request.max_tokens):
                 return replace(own, prompt_tokens=guess_tokens(request.messages), response=_as_response(rejected))
-            if wire.hint_follows_result and _may_refuse_hint(rejected.status, said):
+            if wire.hint_follows_result and dialects.may_refuse_roles(rejected.status, said):
                 raise dialects.HintRefused(self._upstream.connection(wire).quote(rejected)) from rejected
             raise
-        reply = read_response(response.body)
-        return replace(
-            reply,
-            tokens=reply.tokens or guess_written(reply),
-            prompt_tokens=reply.prompt_tokens or guess_tokens(request.messages),
-            cached_tokens=dialects.cached_tokens(response.body),
-            response=response,
-        )
+        reply = with_counts(read_response(response.body), request)
+        return replace(reply, cached_tokens=dialects.cached_tokens(response.body), response=response)
 
     async def _with_seed(self, wire: Wire, seed: int) -> Response:
         if "seed" in self._extra:
@@ -200,13 +194,6 @@ def _wants_anthropics_key(url: str, *, on_its_route: bool) -> bool:
     host = urlsplit(url).hostname
     is_its_own = host in ("127.0.0.1", "localhost", "::1", urlsplit(os.environ.get("ANTHROPIC_BASE_URL", "")).hostname)
     return host == "api.anthropic.com" or (on_its_route and is_its_own and bool(os.environ.get(ANTHROPIC_VARIABLE)))
-
-
-def _may_refuse_hint(status: int, said: str) -> bool:
-    elsewhere = (
-        dialects.is_throttled(said) or dialects.is_out_of_credit(status, said) or dialects.is_flagged(status, said)
-    )
-    return status in (400, 422, 500) and not elsewhere and dialects.may_refuse_roles(status, said)
 
 
 def _require_reply(route: str, body: Any) -> None:

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from replay.errors import BadInput
 from replay.files import locate, read_text
-from replay.limits import MAX_SETTINGS_DEPTH
+from replay.limits import MAX_SETTINGS_DEPTH, depth_of
 from replay.protocols import Facts
 
 Table = dict[str, Any]
@@ -64,11 +64,7 @@ def read_toml(path: Path, within: tuple[Path, ...] = ()) -> Table:
 
 
 def _shallow(table: Table, source: str) -> Table:
-    level: list[Any] = [table]
-    for _ in range(MAX_SETTINGS_DEPTH):
-        inner = (value.values() if isinstance(value, dict) else value for value in level)
-        level = [value for values in inner for value in values if isinstance(value, dict | list)]
-    if level:
+    if depth_of(table) > MAX_SETTINGS_DEPTH:
         raise BadInput(f"{source} is nested too deeply: the limit is {MAX_SETTINGS_DEPTH} levels")
     return table
 

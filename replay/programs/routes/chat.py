@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from replay.programs.routes.route import Body, Item, Route, arguments_text
+from replay.actions.tool_calls import as_tool_call
+from replay.programs.routes.route import Body, Item, Route
 from replay.records import Call
 
 
@@ -11,16 +12,10 @@ class Chat(Route):
     def answered_ids(self, item: Item) -> list[str]:
         return [str(item.get("tool_call_id"))] if item.get("role") == "tool" else []
 
-    def in_result(self, item: Item, text: str) -> Item:
-        return item | {"content": self.extended(item.get("content"), text)}
-
     def response(self, name: str, model: str, said: str, calls: list[Call], read: int, written: int) -> Body:
         message: Body = {"role": "assistant", "content": said or (None if calls else "")}
         if calls:
-            message["tool_calls"] = [
-                {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments_text(call)}}
-                for call in calls
-            ]
+            message["tool_calls"] = [as_tool_call(call).model_dump() for call in calls]
         return {
             "id": f"chatcmpl-{name}",
             "object": "chat.completion",

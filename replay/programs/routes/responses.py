@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from replay.programs.routes.route import Body, Item, Route, arguments_text, event, is_system
+from replay.actions.tool_calls import as_tool_call
+from replay.programs.routes.route import Body, Item, Route, event, is_system
 from replay.records import Call
 
 _STREAMED = {
@@ -19,6 +20,7 @@ _PARTS = {"summary": "response.reasoning_summary_part", "content": "response.con
 
 class Responses(Route):
     history_key = "input"
+    result_key = "output"
     text_type = "input_text"
     stateful_keys = ("previous_response_id", "conversation", "background")
 
@@ -30,9 +32,6 @@ class Responses(Route):
     def answered_ids(self, item: Item) -> list[str]:
         is_text_result = item.get("type") in ("function_call_output", "custom_tool_call_output")
         return [str(item.get("call_id"))] if is_text_result else []
-
-    def in_result(self, item: Item, text: str) -> Item:
-        return item | {"output": self.extended(item.get("output"), text)}
 
     def whole(self, body: Body, earlier: Iterable[tuple[Body, Body]]) -> Body:
         items, before = self.items(body), body.get("previous_response_id")
@@ -54,7 +53,7 @@ class Responses(Route):
             output.append({"type": "message", "id": f"msg_{name}", "role": "assistant", "content": content})
         for call in calls:
             named = {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id, "name": call.name}
-            output.append(named | {"arguments": arguments_text(call)})
+            output.append(named | {"arguments": as_tool_call(call).function.arguments})
         return {
             "id": f"resp_{name}",
             "object": "response",

@@ -14,6 +14,7 @@ Item = dict[str, Any]
 
 class Route(ABC):
     history_key = "messages"
+    result_key = "content"
     text_type = "text"
     """The type of a part that holds a user's text."""
     takes_seed = True
@@ -58,13 +59,13 @@ class Route(ABC):
             return [item | {"content": self.extended(item.get("content"), text)}]
         return [item, {"role": "user", "content": text}]
 
+    def in_result(self, item: Item, text: str) -> Item:
+        """With `text` at the end of its last result."""
+        return item | {self.result_key: self.extended(item.get(self.result_key), text)}
+
     @abstractmethod
     def answered_ids(self, item: Item) -> list[str]:
         """The calls whose results are in `item`."""
-
-    @abstractmethod
-    def in_result(self, item: Item, text: str) -> Item:
-        """With `text` at the end of its last result."""
 
     @abstractmethod
     def response(self, name: str, model: str, said: str, calls: list[Call], read: int, written: int) -> Body:
@@ -77,10 +78,6 @@ class Route(ABC):
 
 def is_system(item: Item) -> bool:
     return item.get("role") in ("system", "developer")
-
-
-def arguments_text(call: Call) -> str:
-    return call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments, ensure_ascii=False)
 
 
 def event(kind: str, **fields: Any) -> str:
