@@ -21,7 +21,7 @@ from replay.settings.schema import ActorSettings
 from replay.store.run import Run
 from replay.worlds.fresh_values import FreshValues
 from replay.worlds.prefix import divergence, run_again, same_output
-from replay.worlds.shell import ShellEngine, changed_status, for_actor
+from replay.worlds.shell import ShellEngine, for_actor
 
 _RANKS = ("reproduces", "drifts", "diverges")
 _EXCERPT = 80
@@ -87,10 +87,9 @@ async def check_one(
             raise Fault(reason)
         for steps in _readings(trajectory, task, other_rules and not trajectory.calls_tools):
             rerun = await _rerun(engine, task, steps)
-            tried.append(
-                (_compare(blank, trajectory, rerun, exact=task.exact, shell=isinstance(engine, ShellEngine)), rerun)
-            )
-            if tried[-1][0].status == "reproduces":
+            check = _compare(blank, trajectory, rerun, exact=task.exact, shell=isinstance(engine, ShellEngine))
+            tried.append((check, rerun))
+            if check.status == "reproduces":
                 break
     except (Fault, Unrepeatable) as fault:
         return blank.model_copy(update={"reason": str(fault)}), trajectory
@@ -139,7 +138,7 @@ def _compare(check: Check, trajectory: Trajectory, rerun: _Rerun, *, exact: bool
             step_id, reason = index, f"step {index} now ends the episode ({outcome.ending})"
         elif step.calls is None and (index in missing or _same(step.output, outcome.output)):
             continue
-        elif how := divergence(step, outcome, exact=exact) or (shell and changed_status(step, outcome)):
+        elif how := divergence(step, outcome, exact=exact, shell=shell):
             step_id, reason = index, f"step {index} {how}"
         elif same_output(step, outcome) and index not in rerun.renewed:
             continue

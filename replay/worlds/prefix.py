@@ -17,6 +17,7 @@ Execute = Callable[[Action], Awaitable[Outcome]]
 
 BROKEN_OFF = ("deadline", "memory", "crash")
 """The endings after which a world is of no more use, and its episode has failed."""
+_NOW = {True: "now fails where it succeeded", False: "now succeeds where it failed"}
 _TELLS_OF_ERROR = re.compile("error|exception|fail", re.IGNORECASE)
 _ERROR = re.compile(r"""\[?\{['"]error['"]: ['"]|Error during execution""")
 """How BFCL's tools report an error, which they seldom raise."""
@@ -33,7 +34,7 @@ class Diverged(TaskFault):
 
 
 async def replay_steps(
-    execute: Execute, steps: Sequence[Step], *, fresh: FreshValues | None = None, first: int = 0
+    execute: Execute, steps: Sequence[Step], *, fresh: FreshValues | None = None, first: int = 0, shell: bool = False
 ) -> list[int]:
     """Returns the steps whose output differed harmlessly. Raises `Diverged` at one that differs in more.
 
@@ -45,7 +46,7 @@ async def replay_steps(
         outcome, renewed = await run_again(execute, step, fresh)
         if outcome.ending in BROKEN_OFF and not (step.failed and outcome.output == step.output):
             raise Diverged(step_id, f"now ends the episode ({outcome.ending})", outcome.ending)
-        if how := divergence(step, outcome, exact=fresh is not None):
+        if how := divergence(step, outcome, exact=fresh is not None, shell=shell):
             raise Diverged(step_id, how)
         if renewed or not same_output(step, outcome):
             drift.append(step_id)
@@ -91,15 +92,18 @@ def as_step(action: Action, outcome: Outcome) -> Step:
     return with_outcome(Step(reply=action.answer, code=action.code, output="", calls=calls), outcome)
 
 
-def divergence(step: Step, outcome: Outcome, *, exact: bool) -> str | None:
-    """How the step differs from its record in a way that makes it another episode, if it does."""
+def divergence(step: Step, outcome: Outcome, *, exact: bool, shell: bool = False) -> str | None:
+    """How the step differs from its record in a way that makes it another episode, if it does.
+
+    In a `shell`, each call is held to its status, as a block of code is.
+    """
     if step.calls is None:
-        if outcome.failed == step.failed:
-            return None
-        return "now fails where it succeeded" if outcome.failed else "now succeeds where it failed"
+        return None if outcome.failed == step.failed else _NOW[outcome.failed]
     if step.followup and not step.calls and not outcome.followup:
         return "now ends the episode, where the user went on"
     for call, result in zip(step.calls, outcome.results, strict=False):
+        if shell and call.result is not None and call.failed != result.failed:
+            return _NOW[result.failed]
         if exact and not _same_result(call, result) and not _same_error(call, result):
             return f"now gets another result from {call.name}"
         if not exact and call.result is not None and bool(_ERROR.match(call.result)) != bool(_ERROR.match(result.text)):

@@ -8,7 +8,7 @@ from replay.actions.shell import BASH_TOOL, SHELL_FORMATS, observation, submissi
 from replay.protocols import Action, Engine, Judgement, Outcome, Result, Task, World
 from replay.records import FAILURE, Call, Message, Step
 from replay.settings.schema import ActorSettings
-from replay.worlds.prefix import Diverged, replay_steps
+from replay.worlds.prefix import replay_steps
 
 _HEAD = re.compile(rf"{re.escape(FAILURE)} (?:Exit status (-?\d+)\.|([^\n]*))\n?")
 _NO_COMMAND = "Nothing was run. A reply must hold exactly one command, in the form that the first message shows."
@@ -17,14 +17,6 @@ _NO_CALL = "Nothing was run. A reply must call the bash tool, with the command a
 
 def for_actor(engine: Engine, actor: ActorSettings) -> Engine:
     return ShellEngine(engine, actor) if actor.action_format in SHELL_FORMATS else engine
-
-
-def changed_status(step: Step, outcome: Outcome) -> str | None:
-    """As with a block of code, a command that now fails, or no longer does, makes it another episode."""
-    for call, result in zip(step.calls or (), outcome.results, strict=False):
-        if call.result is not None and call.failed != result.failed:
-            return "now fails where it succeeded" if result.failed else "now succeeds where it failed"
-    return None
 
 
 class ShellEngine:
@@ -36,16 +28,9 @@ class ShellEngine:
         return replace(task, tools=[BASH_TOOL]) if self._actor.action_format == "shell_tool" else task
 
     async def open(self, task_id: str, prefix: Sequence[Step] = ()) -> "ShellWorld":
-        world, recorded = ShellWorld(await self._engine.open(task_id), self._actor), enumerate(prefix)
-
-        async def execute(action: Action) -> Outcome:
-            (step_id, step), outcome = next(recorded), await world.execute(action)
-            if how := changed_status(step, outcome):
-                raise Diverged(step_id, how)
-            return outcome
-
+        world = ShellWorld(await self._engine.open(task_id), self._actor)
         try:
-            world.drift = await replay_steps(execute, prefix)
+            world.drift = await replay_steps(world.execute, prefix, shell=True)
         except BaseException:
             await world.close()
             raise
