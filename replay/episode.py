@@ -9,7 +9,8 @@ from replay.actions.formats import action_of, as_sent, begin_step, with_outcome
 from replay.errors import PROMPT_TOO_LONG, Fault
 from replay.files import digest
 from replay.protocols import Action, Actor, Cue, Program, Reply, Request, Task, World
-from replay.records import Ending, Episode, Message, Step, Tool, Usage, masked
+from replay.records import Ending, Episode, Message, Step, Tool, Usage
+from replay.secrets import masked
 from replay.settings.schema import ActorSettings
 
 

@@ -1,13 +1,11 @@
 """Everything that a run stores. A change to what a field means needs a new `format`, and store/migrate.py."""
 
-import html
-from collections.abc import Iterable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from replay.limits import MAX_SEEDS, MAX_STEPS
-from replay.secrets import mask, mask_within
+from replay.notebook import html_table
 
 Ending = Literal["completed", "turns", "tokens", "context", "deadline", "memory", "crash"]
 """Why an episode stopped. The first four are judged as the world stands; the last three are the actor's fail."""
@@ -21,8 +19,6 @@ FAILURE = "Execution failed."
 """How a world that runs code begins the output of a failed step."""
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 """The two names under which servers give and take reasoning as plain text."""
-_NAMES = {"id", "task_id", "trajectory_id", "scenario", "actor", "system", "identity"}
-M = TypeVar("M", bound=BaseModel)
 
 
 class Value(BaseModel):
@@ -38,26 +34,8 @@ class Record(Value):
 
 
 def _sparse(default: Any, description: str) -> Any:
-    """A field that is left out while it has its default, as in OpenAI's messages."""
+    """A field that most records have no use for. It is left out while it has its default, as in OpenAI's messages."""
     return Field(default=default, description=description, exclude_if=lambda value: value == default)
-
-
-def masked(record: M, line: str | None = None) -> M:
-    """With no secret in its text. The names by which records find each other stay. `line` is its JSON, if at hand."""
-    line = line or record.model_dump_json()
-    if mask(line) == line:
-        return record
-    fields = record.model_dump(mode="json")
-    return record.model_validate(mask_within(fields) | {name: fields[name] for name in _NAMES & fields.keys()})
-
-
-def html_table(title: str, lines: Iterable[tuple[str, object]]) -> str:
-    """Names and values as a notebook shows them. All of it stays text, and a long value is cut."""
-    style = "text-align: left; white-space: pre-wrap; vertical-align: top"
-    cells = ((html.escape(name), html.escape(str(value)[:2000])) for name, value in lines if value not in (None, ""))
-    body = "".join(f'<tr><th style="{style}">{name}</th><td style="{style}">{value}</td></tr>' for name, value in cells)
-    # Without these classes, a notebook reads the text between two dollar signs as mathematics.
-    return f'<table class="tex2jax_ignore mathjax_ignore"><caption>{html.escape(title)}</caption>{body}</table>'
 
 
 class Function(Value):

@@ -6,9 +6,13 @@ import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, quote_plus, unquote
 
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+M = TypeVar("M", bound="BaseModel")
 MASK = "[secret]"
 SHORTEST = 12
 _NAMED = "CANOPY_CURATOR_SECRETS"
@@ -26,6 +30,7 @@ _URL_PASSWORD = re.compile(r"://(?:[^/\s:@]*:([^/\s]+)|(\w{20,}))@")
 _ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)=([^&,;\s]+)")
 _COMMON_START = re.compile(r"eyJ|http|-----|[\[{]")
 """All JSON web tokens begin alike, AppWorld's too, and so do URLs, PEM files and JSON documents."""
+_RECORD_NAMES = {"id", "task_id", "trajectory_id", "scenario", "actor", "system", "identity"}
 _given: set[str] = set()
 
 
@@ -75,14 +80,23 @@ def mask_within(value: Any) -> Any:
     """Masks all the text in a JSON value."""
     spellings = _spellings()
 
-    def masked(part: Any) -> Any:
+    def hide(part: Any) -> Any:
         if isinstance(part, dict):
-            return {masked(key): masked(inner) for key, inner in part.items()}
+            return {hide(key): hide(inner) for key, inner in part.items()}
         if isinstance(part, list | tuple):
-            return [*map(masked, part)]
+            return [*map(hide, part)]
         return _masked(part, spellings) if isinstance(part, str) else part
 
-    return masked(value) if spellings else value
+    return hide(value) if spellings else value
+
+
+def masked(record: M, line: str | None = None) -> M:
+    """With no secret in its text. The names by which records find each other stay. `line` is its JSON, if at hand."""
+    line = line or record.model_dump_json()
+    if mask(line) == line:
+        return record
+    fields = record.model_dump(mode="json")
+    return record.model_validate(mask_within(fields) | {name: fields[name] for name in _RECORD_NAMES & fields.keys()})
 
 
 def _masked(text: str, spellings: tuple[str, ...]) -> str:

@@ -18,7 +18,8 @@ from curator.report.findings import Findings
 from curator.report.frame import to_frame
 from replay.errors import BadInput
 from replay.files import expand
-from replay.records import Branch, Row, Trajectory, html_table
+from replay.notebook import html_table
+from replay.records import Branch, Row, Trajectory
 from replay.store import run as store
 
 Place = str | os.PathLike[str]

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from replay.errors import BadInput, Fatal
 from replay.files import read_text, write_atomically
 from replay.limits import MAX_RECORD_BYTES, MAX_RECORDS_FILE_BYTES
-from replay.records import masked
+from replay.secrets import masked
 from replay.store.json_errors import CUT_OFF, why_invalid
 from replay.store.migrate import upgraded
 from replay.store.spans import Span, Spans

@@ -13,7 +13,8 @@ from typing import Any, Literal
 from replay.errors import BadInput
 from replay.files import digest, expand, file_digest
 from replay.protocols import Engine, Judgement, Task, World
-from replay.records import Record, Step, Value, masked
+from replay.records import Record, Step, Value
+from replay.secrets import masked
 from replay.settings.engines import PROGRAM, EngineSettings
 from replay.store.jsonl import read_records, write_records
 from replay.store.run import Run
