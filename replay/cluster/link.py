@@ -15,7 +15,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -39,7 +39,7 @@ class Link:
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         self.reading = asyncio.create_task(self._read(reader))
 
-    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
+    def __getattr__(self, method: str) -> Callable[..., Coroutine[Any, Any, Any]]:
         """A method of the `Gateway`, which runs it in its own process."""
         return partial(self._call, method)
 
