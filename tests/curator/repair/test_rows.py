@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from benchmarks.rig import ScriptedActor
+from curator.repair.leaks import leaks_in
 from curator.repair.rows import System, propose_all, replay_all
 from replay.branching.utility import SEEDS
 from replay.errors import Fault
@@ -92,3 +93,9 @@ async def test_only_a_lost_hint_branch_quarantines_a_row_and_either_is_played_ag
     actor.script, actor.requests = script, []
     assert (await repair(curator)).complete and curator.asked == 1
     assert list(map(script, actor.requests)) == [lost] * 3
+
+
+async def test_a_task_that_is_gone_has_no_answer_to_give_away(memory_engine):
+    failure, hint = await play_codes(TASK_IDS[0], [WRONG], memory_engine), f"The answer is {ANSWER}."
+    assert leaks_in(memory_engine, hint, failure)
+    assert not leaks_in(memory_engine, hint, failure.model_copy(update={"task_id": "gone_1"}))
