@@ -10,6 +10,7 @@ from difflib import SequenceMatcher
 from curator.evaluation.metrics import effect_of
 from curator.report import call_mistakes, code_mistakes
 from curator.report.costs import incidents
+from curator.report.cues import Cues
 from curator.report.failures import Failure
 from curator.report.mistakes import Mistake, generalised
 from replay.records import Step, Trajectory, scenario_of
@@ -45,14 +46,14 @@ class Clues:
     shown: list[Clue] = field(default_factory=list)
     """By its own calls, or by the passes of its task. The first is where it first parts from them."""
     suggested: list[Clue] = field(default_factory=list)
-    """By a pass of a task that differs only in its values."""
+    """By a pass of a task that differs only in its values, or else by the passes of tasks in like words."""
     signs: list[Clue] = field(default_factory=list)
     """Its last error, how it ended, and the check's reason."""
 
 
 def find_clues(failures: Sequence[Failure], *, reasons: bool) -> dict[Failure, Clues]:
     """Only the scenarios of these failures are read, one at a time."""
-    scenarios, passed = defaultdict(list), defaultdict(list)
+    scenarios, passed, cues = defaultdict(list), defaultdict(list), Cues()
     for failure in failures:
         if trajectory := failure.trajectory():
             scenarios[failure.run, scenario_of(trajectory.task_id, trajectory.scenario)].append(failure)
@@ -60,6 +61,8 @@ def find_clues(failures: Sequence[Failure], *, reasons: bool) -> dict[Failure, C
         for trajectory in run.trajectories if run else ():
             if trajectory.verdict and trajectory.verdict.passed:
                 passed[run, scenario_of(trajectory.task_id, trajectory.scenario)].append(trajectory.id)
+                if not trajectory.calls_tools:
+                    cues.add_pass(trajectory, trajectory.steps)
 
     found = {failure: Clues() for failure in failures}
     for (run, scenario), members in scenarios.items():
@@ -74,6 +77,13 @@ def find_clues(failures: Sequence[Failure], *, reasons: bool) -> dict[Failure, C
             trajectory = run.find(failure.id)
             own = list(itertools.islice(_passing_replays(failure), _MOST_PASSES)) or by_task[failure.task_id]
             found[failure] = _clues(trajectory, own, others, reasons)
+            if own and not trajectory.calls_tools:
+                cues.add_pass(trajectory, own[0].steps)
+                for clue in found[failure].shown:
+                    cues.add_mistake(trajectory, clue.mistake)
+    for failure, clues in found.items():
+        if not (clues.shown or clues.suggested) and (lone := failure.trajectory()) and not lone.calls_tools:
+            clues.suggested = [Clue(*own) for own in cues.mistakes(lone)]
     return found
 
 

@@ -38,7 +38,7 @@ def differences(
     ours: Sequence[Step], theirs: Sequence[Step], values: tuple[Collection[str], Collection[str]] = ((), ())
 ) -> Iterator[Mistake]:
     """From an episode that passed, the earliest first. `values` are the words in which their two tasks differ."""
-    mine, passing = _lines(ours, values[0]), _lines(theirs, values[1])
+    mine, passing = lines_of(ours, values[0]), lines_of(theirs, values[1])
     mine, passing = _renamed(mine, passing), _renamed(passing, mine)
     known, wanted = ({token for line in lines for token in line.tokens} for lines in (mine, passing))
     pairs = list(_aligned(mine, passing))
@@ -56,15 +56,17 @@ def differences(
             yield replace(mistake, step_id=place.step_id, before=before, after=after)
 
 
-def _lines(steps: Sequence[Step], values: Collection[str]) -> list[Line]:
+def lines_of(steps: Sequence[Step], values: Collection[str] = ()) -> list[Line]:
     """Comments, and lines that only print, change nothing."""
     texts = ((step_id, text.strip()) for step_id, step in enumerate(steps) for text in step.code.splitlines())
-    lines = (Line(step_id, text[:_LINE_CHARS], _tokens(text[:_LINE_CHARS], values)) for step_id, text in texts if text)
+    lines = (
+        Line(step_id, text[:_LINE_CHARS], tokens_of(text[:_LINE_CHARS], values)) for step_id, text in texts if text
+    )
     kept = (line for line in lines if not line.text.startswith("#") and (line.tokens[0] != "print" or line.tools))
     return list(itertools.islice(kept, _MOST_LINES))
 
 
-def _tokens(text: str, values: Collection[str]) -> tuple[str, ...]:
+def tokens_of(text: str, values: Collection[str] = ()) -> tuple[str, ...]:
     tokens = (token.replace("'", '"') for token in _TOKEN.findall(text))
     return tuple("…" if token.strip('"') in values else token for token in tokens)
 

@@ -61,7 +61,7 @@ def example_lines(kind: Kind) -> list[tuple[str, str]]:
     """A kind's example, as labels and texts."""
     example = kind.example
     left_out = "(left out)" if example.after else ""
-    after = example.after + (f"\n(in {example.passing_task}, a task with other values)" if example.passing_task else "")
+    after = example.after + (f"\n(in {example.passing_task}, another task)" if example.passing_task else "")
     lines = {
         "Task": brief(example.task),
         "Before": example.before or left_out,

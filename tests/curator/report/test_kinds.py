@@ -102,6 +102,19 @@ def test_a_pass_of_another_task_is_evidence_only_if_the_tasks_differ_in_their_va
     assert (unknown["name"], unknown["trajectory_ids"]) == (UNKNOWN, ["s_3"])
 
 
+@pytest.mark.parametrize(("passing", "is_evidence"), [("x.town != 1", True), ("not x.town == 1", False), ("", False)])
+def test_what_every_pass_of_tasks_in_like_words_has_is_evidence(sketch, kinds, passing, is_evidence):
+    mended = sketch.failure("a_1", ["keep(x.colour == 3)"], "Cars not red.")
+    sketch.row(mended, "Negate it.", WON, LOST, ["keep(x.colour != 3)"], step_id=0)
+    if passing:
+        sketch.failure("b_1", [f"keep({passing})"], "Shops not in Rome.", verdict=PASSED)
+    sketch.failure("c_1", ["keep(x.name == 5)"], "People not called Ana.")
+    sketch.failure("d_1", ["keep(x.name == 5)"], "People called Ana.")
+    negation, unknown = kinds()
+    assert negation["name"] == "Writes `==` in place of `!=`" and "d_1" in unknown["trajectory_ids"]
+    assert negation["trajectory_ids"] == ["a_1", "c_1"][: 1 + is_evidence]
+
+
 def test_with_no_pass_the_error_the_ending_or_the_reason_names_it_and_no_useless_hint_does(sketch, kinds):
     for key, who in (("a", "Ana"), ("b", "Ben")):
         crash = Step(reply="", code="x", output=f"Execution failed. Traceback:\nKeyError: '{key}'", failed=True)
