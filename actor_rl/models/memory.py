@@ -33,15 +33,19 @@ class Footprint:
         automatic = 4 if stored * self._parameters < CPU_SIZED_BYTES else stored
         self._size: int = automatic if settings.dtype == "auto" else getattr(torch, settings.dtype).itemsize
 
-    def sampling(self, sequences: int, tokens: int) -> Need:
-        """Keys and values are counted for every layer, which is too much for a hybrid model."""
+    def sampling(self, sequences: int, tokens: int, shared: int = 0) -> Need:
+        """The `shared` tokens are held once. Every layer is counted, which is too much for a hybrid model."""
         config, fixed = self._config, self._parameters * self._size
         heads = getattr(config, "num_attention_heads", 1)
         channels = getattr(config, "head_dim", None) or config.hidden_size // heads
         width = channels * (getattr(config, "num_key_value_heads", None) or heads)
         # Each sequence keeps its cache, and a batch has a packed copy.
         copies = sequences + min(sequences, self._settings.batch_size)
-        held = min(tokens, self.context) * copies + (self._settings.cache_tokens if tokens else 0)
+        held = (
+            shared
+            + max(0, min(tokens, self.context) - shared) * copies
+            + (self._settings.cache_tokens if tokens else 0)
+        )
         return Need(fixed, fixed + 2 * config.num_hidden_layers * width * self._size * held)
 
     def training(self, lora: Lora | None, tokens: int, *, checkpointing: bool) -> Need:

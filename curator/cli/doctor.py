@@ -20,6 +20,7 @@ from curator.plan.choices import Choices
 from curator.plan.configs import SCHEMAS, schema_of
 from curator.plan.resolver import STARTER_ACTOR, RunSettings, plan_play
 from curator.starter.recipe import BuildConfig
+from curator.training.recipes import Offline
 from curator.worlds import STARTER, place_engine
 from replay.files import expand
 from replay.settings.engines import PROGRAM
@@ -118,6 +119,7 @@ async def _rehearse(chosen: Choices, tasks: str) -> AsyncIterator[Finding]:
         # What has failed is not tried again. A file of shared settings need not name an actor.
         if failed - {"curator"} or (schema is RunSettings and "actor" not in found):
             plan.actors = []
+            plan.trainings = [part for part in plan.trainings if issubclass(part.schema, Offline)]
         if "curator" in failed:
             plan.curators = []
         for finding in plan.problems:

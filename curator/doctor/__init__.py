@@ -1,1 +1,1 @@
-"""The rehearsal of a config: one tiny batch through each part that it names."""
+"""The rehearsal of a config: the real command of each part that it names, at a tiny size."""

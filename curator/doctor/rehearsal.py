@@ -1,47 +1,59 @@
-"""Takes one tiny batch through each part of a plan, and scales what that took to the whole command."""
+"""Runs each part's real command at a tiny size, and scales what that took to the whole command.
+
+A model's own weights get a small batch, and not one request. A prompt that the batch shares is then read once, and a
+token costs about what it does in the real command.
+"""
 
 import gc
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from statistics import fmean
 from typing import Any
+
+import orjson
 
 from actor_rl.gpu_layout import Node
 from actor_rl.models.files import first_line
 from actor_rl.models.loader import device_for
 from actor_rl.models.memory import Footprint, Need, device_memory
-from actor_rl.recipe import Lora
-from actor_rl.trainer.metrics_log import check_trackers
-from curator.commands.train_curator import labels_for
+from actor_rl.recipe import Lora, PolicyGradient
+from actor_rl.trainer.metrics_log import METRICS, Metrics, check_trackers
+from curator.commands.actor import train_actor
+from curator.commands.collect import play_tasks
+from curator.commands.repair import propose_repairs
+from curator.commands.repairer import RepairOrder
+from curator.commands.replay import replay_repair
+from curator.commands.train_curator import labels_for, train_by_grpo, train_offline
 from curator.curators.chat_models import Model
-from curator.curators.from_settings import CuratorModel, find_curator
-from curator.curators.prompt_text import Role, task_text
+from curator.curators.from_settings import find_curator
 from curator.doctor.findings import TROUBLE, Finding, Forecast, gib
-from curator.doctor.trial_updates import Trial, try_canopy, try_grpo, try_offline
 from curator.doctor.workload import Asking, Playing, Training, Workload
-from curator.plan.configs import plan_canopy
-from curator.plan.resolver import Plan, curator_in, named_curator, plan_play
+from curator.plan.choices import Choices
+from curator.plan.configs import plan_canopy, plan_grpo
+from curator.plan.resolver import plan_play
+from curator.plan.runs import RunPlan
 from curator.repair.cost_estimate import estimate_collection
+from curator.repair.rows import stored_proposals
 from curator.session.actor_setup import ActorSetup
-from curator.session.session import Session
-from curator.training.label_files import Example, Labels, Preference
-from curator.training.recipes import ActorConfig, DpoConfig, GrpoConfig, SftConfig
-from curator.worlds import STARTER, WORLDS
-from replay.actions.conversation import seen_at
-from replay.actions.formats import as_sent
+from curator.session.session import RunSession, Session
+from curator.training.label_files import Example, Labels, Manifest, Preference, write_labels
+from curator.training.recipes import DpoConfig, GrpoConfig, SftConfig
+from replay.endpoints.token_budget import CHARS_PER_TOKEN
 from replay.errors import BadInput, Fault
 from replay.progress import Progress
-from replay.protocols import Request
-from replay.records import FAILED, Message, Repair, Step, Trajectory
-from replay.settings.engines import AppWorldSettings, EngineSettings
-from replay.settings.schema import ModelSettings
+from replay.records import FAILED, Message, Proposal, Repair, Step, Trajectory
+from replay.settings.loader import Table
+from replay.settings.schema import ActorSettings, ModelSettings
 from replay.store.run import write_run
 
-_TURNS, _TOKENS = 10, 1024
-"""The most that the rehearsal's episode takes."""
-_REPLY_TOKENS = 32
+_BATCH, _TURNS, _TOKENS = 8, 10, 1024
+"""The most episodes that are played at once, and the most that each takes."""
+_NO_MEMO: Table = {"engine.memo": ""}
+"""With the memo, a world might not be started at all."""
 _HINT = "Read the last output again."
 _MADE_UP = Trajectory(
     id="rehearsal",
@@ -59,23 +71,37 @@ class _TooLarge(Exception):
         self.finding = finding
 
 
+class _Stopwatch(Progress):
+    """The times at which a command's last stage began and advanced. Loading a model comes before them."""
+
+    def stage(self, name: str, total: int) -> Callable[[int], None]:
+        self.times = [time.perf_counter()]
+        return lambda _: self.times.append(time.perf_counter())
+
+
 class Rehearsal:
-    """The episode that an actor plays is what the curators read, and what stands in for missing labels."""
+    """The first actor's episodes count as failures. The curators read them, and they stand in for missing labels."""
 
     def __init__(self, plan: Workload) -> None:
-        self._plan, self._episode, self._episode_tokens = plan, _MADE_UP, 0
-        self._engine: EngineSettings = AppWorldSettings()
+        self._plan = plan
+        self._folder, self._chosen, self._episode = plan.scratch / "made-up", Choices(), _MADE_UP
+        """The run of those failures, the settings that played them, and the longest one."""
+        self._episode_tokens = 0
+        self._stretch = 1.0
+        """How much more the actor is taken to write in a real episode than in one that the rehearsal cut short."""
+        with write_run(self._folder) as run:
+            run.trajectories.put(_MADE_UP)
 
     async def run(self) -> AsyncIterator[Finding]:
         plan = self._plan
         parts: list[tuple[str, Callable[[], Awaitable[Finding]]]] = [
-            *(("episode", partial(self._play, own, number)) for number, own in enumerate(plan.actors)),
-            *((own.name, partial(self._train, own)) for own in plan.trainings),
-            *((own.subject, partial(self._ask, own)) for own in plan.curators),
+            *(("episode", partial(self._play, part, number)) for number, part in enumerate(plan.actors)),
+            *((part.name, partial(self._train, part)) for part in plan.trainings),
+            *((part.subject, partial(self._ask, part)) for part in plan.curators),
         ]
-        for subject, part in parts:
+        for subject, rehearse in parts:
             try:
-                finding = await part()
+                finding = await rehearse()
             except _TooLarge as refusal:
                 finding = refusal.finding
             except Exception as error:  # Whatever a library or a driver raises would also end the real command.
@@ -86,141 +112,206 @@ class Rehearsal:
 
     async def _play(self, part: Playing, number: int) -> Finding:
         whole = plan_play(part.chosen, part.tasks).settings
-        actor, self._engine = whole.actor, whole.engine
-        short = {"max_turns": min(actor.max_turns, _TURNS), "max_tokens": min(actor.max_tokens, _TOKENS)}
-        # With the memo, a world might not be started at all.
-        engine = whole.engine.model_copy(update={"memo": ""})
-        setup = ActorSetup(Plan(whole.model_copy(update={"actor": actor.model_copy(update=short), "engine": engine})))
+        actor, chosen = whole.actor, part.chosen.but(_short(whole.actor) | {"seeds": [0]})
+        setup, folder = ActorSetup(plan_play(chosen, part.tasks)), self._plan.scratch / f"episodes-{number}"
         assert isinstance(setup.actor, Model)
         size = _to_sample(setup.actor)
-        task_ids = setup.tasks.select(part.tasks) if part.tasks else sorted(setup.tasks.task_ids())
-        task_id = min(task_ids, key=lambda own: own in setup.no_hints)
-        with write_run(self._plan.scratch / f"episode-{number}") as run:
-            setup.bind(run)
-            async with Session().replayer(setup, run) as replayer:
-                await (await replayer.engine.open(task_id)).close()  # So that the engine's start is not timed.
-                began = time.perf_counter()
-                episode = run.find(*await replayer.collect([task_id], 1, Progress()))
-                seconds, fault = time.perf_counter() - began, episode.fault
-                if not fault:
-                    hint = None if task_id in setup.no_hints else _HINT
-                    fault = (await replayer.branch(episode, len(episode.steps) - 1, 0, hint)).fault
-        if fault:
-            raise Fault(fault)
+        at_once = min(whole.concurrency, actor.batch_size) if size else whole.concurrency
+        episodes, seconds = await _collect(setup, chosen, folder, part.tasks, 1 if actor.url else min(at_once, _BATCH))
 
-        cut = episode.ending in ("turns", "tokens") and actor != setup.settings.actor
-        usual = estimate_collection(setup.tasks, actor, [task_id], [] if cut else [episode]).usage["actor"]
-        written, last = sum(step.tokens for step in episode.steps), episode.steps[-1]
-        seconds *= max(1, usual.tokens / max(1, written))
-        self._episode = episode
-        self._episode_tokens = 2 * usual.prompt_tokens // usual.requests if cut else last.prompt_tokens + last.tokens
-        need = size.sampling(min(whole.concurrency, part.episodes), self._episode_tokens) if size else None
-        like = f"of an assumed {usual.requests} steps" if cut else "like it"
-        work, total = f"up to {part.episodes:,} episodes and branches {like}", seconds * part.episodes
-        forecast = Forecast(work, usual.total * part.episodes, total / whole.concurrency, total)
-        detail = f"{actor.name} played {len(episode.steps)} step(s) of {task_id}, and a branch from the last"
-        if not any(step.code for step in episode.steps):
-            remedy = f"It wrote {written} tokens. See actor.prompt, actor.thinking and actor.action_format."
+        longest = max(episodes, key=_length)
+        stopped = fmean(episode.ending in ("turns", "tokens") for episode in episodes)
+        cut = stopped > 0.5 and actor != setup.settings.actor
+        usual = estimate_collection(setup.tasks, actor, [longest.task_id], [] if cut else episodes).usage["actor"]
+        written = fmean(sum(step.tokens for step in episode.steps) for episode in episodes)
+        stretch = max(1, usual.tokens / max(1, written))
+        tokens = 2 * usual.prompt_tokens // usual.requests if cut else _length(longest)
+        if self._episode is _MADE_UP:
+            self._folder, self._chosen, self._episode = folder, chosen, longest
+            self._episode_tokens, self._stretch = tokens, stretch
+
+        # All of the first prompt but its task, such as the rules and the tools, is in the sampler's memory once.
+        shared = max(0, longest.steps[0].prompt_tokens - round(len(longest.instruction) / CHARS_PER_TOKEN))
+        need = size.sampling(min(whole.concurrency, part.episodes), tokens, shared) if size else None
+        like = f"of an assumed {usual.requests} steps" if cut else "like these"
+        work, total = f"up to {part.episodes:,} episodes and branches {like}", seconds * stretch * part.episodes
+        forecast = Forecast(work, usual.total * part.episodes, total / at_once, total / len(episodes))
+        detail = (
+            f"{actor.name} played {len(episodes)} episode(s), of up to {max(len(e.steps) for e in episodes)} step(s)"
+        )
+        if not any(step.code for episode in episodes for step in episode.steps):
+            remedy = f"It wrote {written:.0f} tokens. See actor.prompt, actor.thinking and actor.action_format."
             return _sized(Finding("", "warning", f"{detail}, but took no action", remedy), forecast, need, actor)
         return _sized(Finding("", "ok", detail), forecast, need, actor)
 
     async def _ask(self, part: Asking) -> Finding:
-        model = curator_in(self._engine, part.curator)
-        settings = model.settings
-        size = _to_sample(next(iter(model.parts.values())))
-        async with model.open() as curator:
-            began = time.perf_counter()
-            proposal = await curator.propose(self._episode)
-            seconds = (time.perf_counter() - began) * part.proposals
-        tokens = (proposal.prompt_tokens + proposal.tokens) * part.proposals
-        longest = max(proposal.prompt_tokens + proposal.tokens, self._episode_tokens)
+        """As `repair --no-replay`."""
+        model, watch = find_curator(part.curator, {}), _Stopwatch()
+        settings, size = model.settings, _to_sample(next(iter(model.parts.values())))
+        with write_run(self._folder) as run:
+            batch = 1 if settings.url else settings.batch_size
+            order = RepairOrder(limit=batch, system=f"{part.subject} {len(run.header.systems)}", curator=model)
+            done = await propose_repairs(RunPlan(run, self._chosen), Session(watch), order)
+            if fault := done.spent or next(map(Fault, done.faults), None):
+                raise fault
+            proposals = [stored.proposal for name in done.ids for stored in stored_proposals(run, done.system, name)]
+        lengths = [proposal.prompt_tokens + proposal.tokens for proposal in proposals]
+        seconds = (watch.times[-1] - watch.times[0]) * part.proposals
+        work, tokens = f"up to {part.proposals:,} proposals", round(fmean(lengths) * part.proposals)
+        forecast = Forecast(work, tokens, seconds / settings.batch_size, seconds / len(proposals))
+        longest = max(*lengths, self._episode_tokens)
         need = size.sampling(min(settings.batch_size, part.proposals), longest) if size else None
-        forecast = Forecast(f"up to {part.proposals:,} proposals", tokens, seconds / settings.batch_size, seconds)
         # What the rehearsal has trained for two steps cannot be expected to write a repair.
         trial = settings.name.startswith(str(self._plan.scratch))
         name = f"{model.system}, as just trained," if trial else settings.name
-        if proposal.repair or proposal.abstained or trial:
+        if trial or any(proposal.repair or proposal.abstained for proposal in proposals):
             return _sized(Finding("", "ok", f"{name} read an episode and answered"), forecast, need, settings)
-        remedy = f"It wrote {proposal.raw[:200]!r}. See its prompt and its turn_tokens."
-        finding = Finding("", "warning", f"{name} gave no valid repair: {proposal.reason}", remedy)
+        remedy = f"It wrote {proposals[0].raw[:200]!r}. See its prompt and its turn_tokens."
+        finding = Finding("", "warning", f"{name} gave no valid repair: {proposals[0].reason}", remedy)
         return _sized(finding, forecast, need, settings)
 
     async def _train(self, part: Training) -> Finding:
-        config = part.chosen.read(part.schema)
+        config, out = part.chosen.read(part.schema), {"out": str(self._plan.scratch / part.name)}
         if isinstance(config, SftConfig | DpoConfig):
-            return self._offline(part, config)
-        if isinstance(config, GrpoConfig):
-            return await self._grpo(part, config)
-        return await self._canopy(part, plan_canopy(part.chosen).settings)
+            return self._offline(part, config, out)
+        return await (self._grpo(part, config, out) if isinstance(config, GrpoConfig) else self._canopy(part, out))
 
-    async def _canopy(self, part: Training, config: ActorConfig) -> Finding:
-        model, train, episode = Model(config.actor, "actor"), config.train, self._episode
+    async def _canopy(self, part: Training, tiny: Table) -> Finding:
+        """As `actor train`, on one group."""
+        config = plan_canopy(part.chosen).settings
+        model, train, group = Model(config.actor, "actor"), config.train, min(config.train.group_size, _BATCH)
+        need = self._to_reinforce(model, config.lora or (Lora() if model.is_adapter else None), train, config.node)
+        tiny |= _one_step(train) | _short(config.actor) | {"train.tasks_per_step": 1, "train.group_size": group}
+        (line,) = await train_actor(plan_canopy(part.chosen.but(tiny)), Session())
+        finding, forecast = self._reinforced(line, group, part, train, config.node, self._stretch)
+        return _sized(finding, forecast, need, config.actor)
+
+    async def _grpo(self, part: Training, config: GrpoConfig, tiny: Table) -> Finding:
+        """As `train grpo`, on one failure, with the fewest branches that score a repair."""
+        if not (labels := _labels(config)):
+            labels = self._made_up_labels(1)
+            tiny |= {"labels": str(self._folder), "include_held_out": True}
+        start, train = labels.curator(config.curator), config.train
+        need = self._to_reinforce(next(iter(start.parts.values())), Lora(), train, config.node)
+        small = {"group_size": min(train.group_size, _BATCH), "steps_per_failure": 2}
+        small["hints_per_step"] = min(train.hints_per_step, _BATCH // 2)
+        cheap = {"failures_per_step": 1, "gate": False, "baseline": "failure", "early_stop": True}
+        tiny |= _one_step(train) | _NO_MEMO | {"train": small | cheap}
+        (line,) = await train_by_grpo(plan_grpo(part.chosen.but(tiny)), Session())
+        finding, forecast = self._reinforced(line, line["candidates"], part, train, config.node)
+        return _sized(finding, forecast, need, start.settings)
+
+    def _to_reinforce(self, model: Model, lora: Lora | None, train: PolicyGradient, node: Node) -> Need | None:
+        """Refuses weights that do not fit. None without weights, which the command itself refuses."""
         if not model.weights:
-            raise BadInput("an actor is trained from its weights. Give a vLLM server as actor.vllm, not as actor.url.")
-        check_trackers(train.trackers)
-        size, lora = Footprint(model.weights, config.actor), config.lora or (Lora() if model.is_adapter else None)
+            return None
+        size = Footprint(model.weights, model.settings)
         longest = max(train.micro_batch_tokens, min(self._episode_tokens or size.context, size.context))
         need = size.training(lora, longest, checkpointing=train.gradient_checkpointing)
-        _require_room(need, config.actor, config.node)
-        asked = Request(seen_at(episode, len(episode.steps) - 1, config.actor), 0, _REPLY_TOKENS, tools=episode.tools)
-        trial = await try_canopy(config, model, as_sent(asked, config.actor), self._plan.scratch)
-        tokens = part.samples * (self._episode_tokens or trial.tokens)
-        return _trained(trial, f"{train.steps} steps", tokens, need, config.actor, config.node)
+        _require_room(need, model.settings, node)
+        return need
 
-    async def _grpo(self, part: Training, config: GrpoConfig) -> Finding:
-        start, train = self._start(config), config.train
-        if not all(own.is_adapter for own in start.parts.values()):
-            raise BadInput("GRPO starts from the weights of an adapter, such as the one that SFT made")
-        check_trackers(train.trackers)
-        size = Footprint(next(iter(start.weights.values())), start.settings)
-        longest = max(train.micro_batch_tokens, min(self._episode_tokens or size.context, size.context))
-        need = size.training(Lora(), longest, checkpointing=train.gradient_checkpointing)
-        _require_room(need, start.settings, config.node)
-        (out := self._plan.scratch / part.name).mkdir()
-        trial = await try_grpo(config, start, self._episode, out)
-        return _trained(trial, f"{train.steps} steps", part.samples * trial.tokens, need, start.settings, config.node)
+    def _reinforced(
+        self, line: Metrics, group: int, part: Training, train: PolicyGradient, node: Node, stretch: float = 1
+    ) -> tuple[Finding, Forecast]:
+        """Only the learner's time counts. The sampling is among the actor's episodes."""
+        if line["quarantined"] or not line["action_tokens"]:
+            raise Fault(line["fault"] or "the first prompt does not fit the model's context")
+        seconds = line["seconds"] * (1 - line["learner_idle"]) * stretch * part.samples / group
+        tokens = part.samples * (self._episode_tokens or line["action_tokens"] // group)
+        detail = f"Took a training step on a group of {group}, with logprob_gap {line['logprob_gap']:.1g}"
+        return Finding("", "ok", detail), _updates(f"{train.steps} steps", tokens, seconds, node)
 
-    def _offline(self, part: Training, config: SftConfig | DpoConfig) -> Finding:
-        """The batch is that of the longest examples, which needs the most memory."""
-        start, labels = self._start(config, config.role), _labels(config)
-        if not start.weights:
-            raise BadInput("a curator is trained from its weights. Leave out curator.url.")
+    def _offline(self, part: Training, config: SftConfig | DpoConfig, tiny: Table) -> Finding:
+        """As `train sft` or `dpo`: twice on the batch of the longest examples, which needs the most memory."""
         check_trackers(config.trackers)
         rows, _ = config.split_batch(len(config.node.gpus) or 1)
-        examples: list[Example] = [self._made_up_pair()] * max(1, part.samples)
-        if labels:
-            pairs = (
-                p for p in labels.preferences() if config.role == "joint" or p.repair.step_id == p.rejected.step_id
-            )
-            examples = labels.examples() if isinstance(config, SftConfig) else list(pairs)
+        labels = (real := _labels(config)) or self._made_up_labels(rows)
+        start = labels.curator(config.curator, config.role)
+        examples = labels.examples() if isinstance(config, SftConfig) else labels.preferences(config.role)
+        if not start.weights:
+            raise BadInput("a curator is trained from its weights. Leave out curator.url.")
+        lora = config.lora if isinstance(config, SftConfig) else Lora()
+        on_gpu = device_for(start.settings).type == "cuda"
+        checkpointing = on_gpu if config.gradient_checkpointing is None else config.gradient_checkpointing
+        need = partial(
+            Footprint(start.weights[config.role], start.settings).training, lora, checkpointing=checkpointing
+        )
+        _require_room(need(0), start.settings, Node())
 
         def length(example: Example) -> int:
             shown = (len(step.code) + min(len(step.output), start.settings.output_chars) for step in example.steps)
             return 1 + len(example.task) + sum(shown)
 
-        batch, size = sorted(examples, key=length)[-rows:], Footprint(start.weights[config.role], start.settings)
-        lora = config.lora if isinstance(config, SftConfig) else Lora()
-        on_gpu = device_for(start.settings).type == "cuda"
-        checkpointing = on_gpu if config.gradient_checkpointing is None else config.gradient_checkpointing
-        sized = partial(size.training, lora, checkpointing=checkpointing)
-        _require_room(sized(0), start.settings, Node())
-        calls_tools = any(own.calls_tools for own in labels.manifests.values()) if labels else self._episode.calls_tools
-        trial = try_offline(config, batch, self._plan.scratch / part.name, calls_tools=calls_tools)
-        tokens = round(trial.tokens * config.epochs * sum(map(length, examples)) / sum(map(length, batch)))
-        work = f"{config.epochs:g} epoch(s) of {'' if labels else 'an assumed '}{len(examples):,} examples"
-        return _trained(trial, work, tokens, sized(trial.tokens), start.settings, config.node)
+        batch = sorted(examples, key=length)[-rows:]
+        self._write_labels(batch, labels.calls_tools)
+        tiny |= {"labels": str(self._folder), "include_held_out": True, "epochs": 2, "accumulation": 1, "trackers": []}
+        final = train_offline(config.model_copy(update=tiny), watch := _Stopwatch())
+        first = orjson.loads(final.with_name(METRICS).read_bytes().splitlines()[0])
+        if first["grad_norm"] is None or not first["loss"]:
+            raise BadInput(f"the first step has a loss of {first['loss']} and a gradient of {first['grad_norm']}")
 
-    def _start(self, config: SftConfig | DpoConfig | GrpoConfig, role: Role | None = None) -> CuratorModel:
-        if labels := _labels(config):
-            return labels.curator(config.curator, role)
-        named = named_curator(config.curator, starter=self._engine.root == STARTER)
-        return find_curator(named, WORLDS[self._engine.kind].curator, role)
+        count, tokens = len(examples) if real else max(1, part.samples), round(first["num_tokens"])
+        batches = config.epochs * count * fmean(map(length, examples)) / sum(map(length, batch))
+        work = f"{config.epochs:g} epoch(s) of {'' if real else 'an assumed '}{count:,} examples"
+        forecast = _updates(work, round(tokens * batches), (watch.times[-1] - watch.times[-2]) * batches, config.node)
+        finding = Finding("", "ok", f"Took a training step on {tokens:,} tokens, with loss {first['loss']:.3g}")
+        return _sized(finding, forecast, need(tokens), start.settings)
 
-    def _made_up_pair(self) -> Preference:
-        episode, scores = self._episode, dict.fromkeys(("utility", "confirmed_utility", "rejected_utility"), 0.0)
+    def _made_up_labels(self, count: int) -> Labels:
         good, bad = (Repair(step_id=0, repair_hint=hint) for hint in (_HINT, "Go on."))
-        about: dict[str, Any] = {"trajectory_id": episode.id, "task_id": episode.task_id, "task": task_text(episode)}
-        return Preference(**about | scores, steps=episode.steps, repair=good, rejected=bad)
+        pair = Example.of(self._episode, good, 0, 0).against(bad, 0)
+        return self._write_labels([pair] * count, self._episode.calls_tools)
+
+    def _write_labels(self, examples: Sequence[Example], calls_tools: bool) -> Labels:
+        """Into the run of the failures, where GRPO finds those and their actor."""
+        blank: dict[str, Any] = dict.fromkeys(("failures", "candidates", "examples", "quarantined"), 0)
+        blank |= {"teacher": "", "identity": "", "scenarios": [], "files": {}}
+        manifest = Manifest(**blank, tasks=[self._episode.task_id], calls_tools=calls_tools)
+        pairs = [example for example in examples if isinstance(example, Preference)]
+        return Labels({self._folder: write_labels(self._folder, examples, pairs, manifest)})
+
+
+async def _collect(
+    setup: ActorSetup, chosen: Choices, folder: Path, tasks: str, count: int
+) -> tuple[list[Trajectory], float]:
+    """As `collect`, and `replay` from one last step. Returns the episodes, and the seconds that they took together."""
+    task_ids = setup.tasks.select(tasks) if tasks else sorted(setup.tasks.task_ids())
+    task_ids = ([task_id for task_id in task_ids if task_id not in setup.no_hints] or task_ids)[:count]
+    with write_run(folder) as run:
+        async with aclosing(RunSession(run, watch := _Stopwatch())) as session:
+            setup.bind(run)
+            async with session.replayer(setup, run) as replayer:  # So that the engine's start is not timed.
+                await (await replayer.engine.open(task_ids[0])).close()
+            played = await play_tasks(setup, session, folder, task_ids, count // len(task_ids))
+            if played.faults:
+                raise Fault(played.faults[0])
+            first, *_ = episodes = [run.find(name) for name in played.ids]
+            if first.task_id not in setup.no_hints:
+                proposal = Proposal(raw="", repair=Repair(step_id=len(first.steps) - 1, repair_hint=_HINT))
+                row = await replay_repair(RunPlan(run, chosen), session, first.id, proposal)
+                if not row.complete:
+                    raise Fault(row.reason)
+        for episode in episodes:
+            run.trajectories.put(episode.model_copy(update={"verdict": FAILED}))
+    return episodes, watch.times[-1] - watch.times[0]
+
+
+def _short(actor: ActorSettings) -> Table:
+    return _NO_MEMO | {
+        "actor.max_turns": min(actor.max_turns, _TURNS),
+        "actor.max_tokens": min(actor.max_tokens, _TOKENS),
+    }
+
+
+def _one_step(train: PolicyGradient) -> Table:
+    """A small group is often tied, and only a KL penalty has it scored then. Trackers are checked, and get nothing."""
+    check_trackers(train.trackers)
+    return {"train.steps": 1, "train.kl": train.kl or 1e-4, "train.keep_steps": [], "train.trackers": []}
+
+
+def _length(episode: Trajectory) -> int:
+    return sum(step.prompt_tokens + step.tokens for step in episode.steps[-1:])
 
 
 def _labels(config: SftConfig | DpoConfig | GrpoConfig) -> Labels | None:
@@ -249,11 +340,8 @@ def _require_room(need: Need, settings: ModelSettings, node: Node) -> None:
     raise _TooLarge(Finding("", "warning", f"Not rehearsed: {detail}", remedy))
 
 
-def _trained(trial: Trial, work: str, tokens: int, need: Need, settings: ModelSettings, node: Node) -> Finding:
-    seconds = tokens * trial.seconds / trial.tokens
-    forecast = Forecast(f"the updates of {work}", tokens, seconds / (len(node.gpus) or 1), seconds)
-    finding = Finding("", "ok", f"Took a training step on {trial.tokens:,} tokens, with {trial.outcome}")
-    return _sized(finding, forecast, need, settings)
+def _updates(work: str, tokens: int, seconds: float, node: Node) -> Forecast:
+    return Forecast(f"the updates of {work}", tokens, seconds / (len(node.gpus) or 1), seconds)
 
 
 def _sized(finding: Finding, forecast: Forecast, need: Need | None, settings: ModelSettings) -> Finding:

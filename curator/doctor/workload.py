@@ -121,13 +121,8 @@ class Workload:
             failures = sum(header.sizes.values())
             for name, entry in header.actors.items():
                 episodes = header.sizes[name] * systems * 2 * len(config.seeds)
-                self._recorded(
-                    plan_evaluation(chosen).actor(Path(config.pool), name, entry),
-                    Path(config.pool),
-                    entry,
-                    episodes,
-                    header.tasks[0],
-                )
+                plan = plan_evaluation(chosen).actor(Path(config.pool), name, entry)
+                self._recorded(plan, Path(config.pool), entry, episodes, header.tasks)
         for settings in config.systems.values():
             if not (is_script(settings) or settings.hint):
                 self.curators.append(Asking(curator_of_system(settings), failures))
@@ -139,11 +134,13 @@ class Workload:
                 with read_run(folder) as run:
                     name, entry = next(iter(run.header.actors.items()))
                 episodes = _repairs(config) * _BRANCHES // len(manifests)
-                self._recorded(plan_grpo(chosen).actor(folder, name, entry), folder, entry, episodes, manifest.tasks[0])
-        self.trainings.append(Training("grpo", GrpoConfig, chosen, _repairs(config)))
+                self._recorded(plan_grpo(chosen).actor(folder, name, entry), folder, entry, episodes, manifest.tasks)
+            self.trainings.append(Training("grpo", GrpoConfig, chosen, _repairs(config)))
 
-    def _recorded(self, plan: Plan[PlaySettings], folder: Path, entry: ActorEntry, episodes: int, task: str) -> None:
-        self._play(Choices.of(recorded_setup(plan, folder, entry).settings), episodes, task)
+    def _recorded(
+        self, plan: Plan[PlaySettings], folder: Path, entry: ActorEntry, episodes: int, tasks: list[str]
+    ) -> None:
+        self._play(Choices.of(recorded_setup(plan, folder, entry).settings), episodes, ",".join(tasks))
 
     def _campaign(self, chosen: Choices, config: CampaignConfig) -> None:
         """The actor before training stands in for each trained one, and the shipped base for one that is built."""
@@ -160,7 +157,7 @@ class Workload:
 
         steps = max(evaluated.step for evaluated in config.actors.values())
         own: Table = {"train": {"tasks": config.tasks.train, "steps": max(1, steps)}}
-        canopy = stage("canopy", config.canopy, shared, own)
+        canopy = stage("canopy", config.canopy, shared, own, {"include_held_out": config.tasks.include_held_out})
         if steps:
             self.add(canopy, ActorConfig)
         failures = examined = 0
@@ -182,7 +179,7 @@ class Workload:
         inputs, base = {"out": "", "labels": []}, {"name": _STARTER_BASE} if config.build is not None else {}
         for name in config.adapters:
             if name in ARMS:
-                staged = stage(f"grpo.{name}", config.grpo[name], inputs, {"curator": curator(ARMS[name])})
+                staged = stage(f"grpo.{name}", config.grpo[name], shared, inputs, {"curator": curator(ARMS[name])})
                 self.trainings.append(Training(name, GrpoConfig, staged, repairs := _repairs(staged.read(GrpoConfig))))
                 self.actors[0] = replace(self.actors[0], episodes=self.actors[0].episodes + repairs * _BRANCHES)
             elif name in DPO:

@@ -43,6 +43,10 @@ class Choices:
     def or_else(self, defaults: Mapping[str, object]) -> "Choices":
         return Choices(self.layers.add(Source.COMMAND, nest(defaults)))
 
+    def but(self, settings: Mapping[str, object]) -> "Choices":
+        """With these settings, whatever was chosen."""
+        return Choices(self.layers.add(Source.METHOD, nest(settings)))
+
     def only(self, *keys: str) -> "Choices":
         return Choices(self.layers.only(*keys))
 

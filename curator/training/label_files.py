@@ -9,12 +9,12 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, WrapSerializer
 
 from curator.curators.from_settings import CuratorModel, find_curator
-from curator.curators.prompt_text import Role
+from curator.curators.prompt_text import Role, task_text
 from curator.curators.protocol import CuratorSettings, prompts_for
 from replay.errors import BadInput
 from replay.files import digest, expand, file_digest
-from replay.records import Record, Repair, Step
-from replay.store.jsonl import read_record, read_records
+from replay.records import Record, Repair, Step, Trajectory
+from replay.store.jsonl import read_record, read_records, write_record, write_records
 from replay.store.migrate import as_hashed
 from replay.store.output_folder import is_free
 from replay.store.run import HEADER, Header
@@ -34,6 +34,14 @@ class Example(Record):
     repair: Repair
     utility: float
     confirmed_utility: float
+
+    @staticmethod
+    def of(failure: Trajectory, repair: Repair, utility: float, confirmed: float) -> "Example":
+        about: dict[str, Any] = {"trajectory_id": failure.id, "task_id": failure.task_id, "task": task_text(failure)}
+        return Example(**about, steps=failure.steps, repair=repair, utility=utility, confirmed_utility=confirmed)
+
+    def against(self, rejected: Repair, utility: float) -> "Preference":
+        return Preference(**dict(self), rejected=rejected, rejected_utility=utility)
 
 
 class Preference(Example):
@@ -75,7 +83,11 @@ class Labels:
 
     def curator(self, settings: CuratorSettings, role: Role | None = None) -> CuratorModel:
         """A curator that is to be trained on these, with the prompts that suit their world."""
-        return find_curator(settings, prompts_for(any(one.calls_tools for one in self.manifests.values())), role)
+        return find_curator(settings, prompts_for(self.calls_tools), role)
+
+    @property
+    def calls_tools(self) -> bool:
+        return any(manifest.calls_tools for manifest in self.manifests.values())
 
     @property
     def hash(self) -> str:
@@ -96,8 +108,10 @@ class Labels:
     def examples(self) -> list[Example]:
         return self._read(EXAMPLES, Example)
 
-    def preferences(self) -> list[Preference]:
-        return self._read(PREFERENCES, Preference)
+    def preferences(self, role: Role = "joint") -> list[Preference]:
+        """A decoder learns only from the pairs that share their step."""
+        pairs = self._read(PREFERENCES, Preference)
+        return [pair for pair in pairs if role == "joint" or pair.repair.step_id == pair.rejected.step_id]
 
     def without(self, folder: Path, task_ids: Collection[str], scenarios: Collection[str]) -> "Labels":
         """These labels, less what `folder` has of those tasks."""
@@ -127,6 +141,19 @@ class Labels:
                 )
             found += read_records(folder / name, schema)
         return found
+
+
+def write_labels(
+    folder: Path, examples: Sequence[Example], pairs: Sequence[Preference], manifest: Manifest
+) -> Manifest:
+    """Returns `manifest` with the hash of each file."""
+    write_records(folder / EXAMPLES, examples)
+    write_records(folder / PREFERENCES, pairs)
+    manifest = manifest.model_copy(
+        update={"files": {name: file_digest(folder / name) for name in (EXAMPLES, PREFERENCES)}}
+    )
+    write_record(folder / MANIFEST, manifest)
+    return manifest
 
 
 def find_labels(names: str | Sequence[str], derive: Callable[[Path], Labels] | None = None) -> Labels:

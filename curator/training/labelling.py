@@ -12,7 +12,7 @@ from actor_rl.gpu_layout import Node
 from curator.curators.protocol import Curator, CuratorSettings, NamedCurator
 from curator.repair.earlier import bind_curator
 from curator.repair.rows import System, draw_name, failed_ids, proposal_row, propose_all, stored_proposals
-from curator.training.label_files import EXAMPLES, MANIFEST, PREFERENCES, TEACHER, Manifest
+from curator.training.label_files import EXAMPLES, MANIFEST, PREFERENCES, TEACHER, Manifest, write_labels
 from curator.training.recipes import HELD_OUT
 from curator.training.rewards import MEANINGFUL
 from curator.training.scoring import Baseline, EarlyStop, RepairScorer, Trial
@@ -20,12 +20,12 @@ from curator.training.sorting import Sorted, Sorter
 from replay.branching.replayer import Replayer
 from replay.branching.scheduling import for_each
 from replay.errors import BadInput, Spent
-from replay.files import digest, file_digest
+from replay.files import digest
 from replay.progress import Progress
 from replay.protocols import Facts
 from replay.records import StoredProposal
 from replay.settings.schema import PlaySettings
-from replay.store.jsonl import read_record, write_record, write_records
+from replay.store.jsonl import read_record
 from replay.store.output_folder import Fingerprint, fingerprints, merged_into, merging, require_ours
 from replay.store.run import Run
 
@@ -129,7 +129,7 @@ async def label(
             quarantined=len(faults) + len(scorer.faults),
             files={},
         )
-        return _write_labels(run.folder, done, manifest, before, ours)
+        return _replace_labels(run.folder, done, manifest, before, ours)
 
     run.note("labels", " ".join(_describe(config)))
     lanes = config.concurrency // (2 if config.early_stop else 2 * config.candidates)
@@ -192,10 +192,10 @@ def _describe(config: LabelConfig) -> Iterator[str]:
         yield "Replays stopped early, and some repairs have no row. The figures are therefore no fair measure."
 
 
-def _write_labels(
+def _replace_labels(
     folder: Path, done: Sequence[Sorted], manifest: Manifest, before: Manifest | None, ours: Collection[Fingerprint]
 ) -> Manifest:
-    """Returns `manifest` with the hash of each file."""
+    """Refuses to leave fewer than there were."""
     examples = [example for own in done for example in own.examples]
     preferences = [preference for own in done for preference in own.preferences]
     if before and (len(examples) < before.examples or len(preferences) < before.pairs):
@@ -205,12 +205,7 @@ def _write_labels(
             "examples_per_failure, baseline, early_stop, seed_count and seed, or choose a new folder."
         )
     with merging(folder, _RECEIPT, ours) as draft:
-        write_records(draft / EXAMPLES, examples)
-        write_records(draft / PREFERENCES, preferences)
-        files = {name: file_digest(draft / name) for name in (EXAMPLES, PREFERENCES)}
-        manifest = manifest.model_copy(update={"files": files})
-        write_record(draft / MANIFEST, manifest)
-    return manifest
+        return write_labels(draft, examples, preferences, manifest)
 
 
 def _check_labels(folder: Path, before: Manifest | None) -> set[Fingerprint]:

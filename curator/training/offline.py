@@ -50,10 +50,9 @@ def train_sft(config: SftConfig, progress: Progress, labels: Labels | None = Non
 
 
 def train_dpo(config: DpoConfig, progress: Progress, labels: Labels | None = None) -> Path:
-    """The reference is the adapter that it starts from. A decoder learns from the pairs that share their step."""
+    """The reference is the adapter that it starts from."""
     labels = labels or find_labels(config.labels)
-    pairs = [p for p in labels.preferences() if config.role == "joint" or p.repair.step_id == p.rejected.step_id]
-    if not pairs:
+    if not (pairs := labels.preferences(config.role)):
         raise BadInput(f"the labels hold no pair for a {config.role}. Label more episodes, or more candidates.")
     start = labels.curator(config.curator, config.role)
     system = config.system or ("Joint DPO" if config.role == "joint" else f"{start.system} + DPO decoder")

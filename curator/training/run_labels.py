@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from curator.curators.prompt_text import parse_proposal, render_output, task_text
+from curator.curators.prompt_text import parse_proposal, render_output
 from curator.repair.proven import Sieve
-from curator.training.label_files import EXAMPLES, PREFERENCES, Example, Labels, Manifest, Preference
+from curator.training.label_files import EXAMPLES, PREFERENCES, Example, Labels, Manifest
 from replay.branching.utility import exceeds, utility
 from replay.files import digest
 from replay.records import Repair
@@ -17,21 +17,13 @@ def labels_of_run(sieve: Sieve, scenario_of: Callable[[str], str]) -> Labels:
     for proven in sieve.proven():
         failure, repair, known = proven.trajectory, proven.repair, best.get(proven.trajectory.id)
         if _is_valid(repair, len(failure.steps)) and (known is None or exceeds(proven.utility, known.utility)):
-            best[failure.id] = Example(
-                trajectory_id=failure.id,
-                task_id=failure.task_id,
-                task=task_text(failure),
-                steps=failure.steps,
-                repair=repair,
-                utility=proven.utility,
-                confirmed_utility=proven.utility,
-            )
+            best[failure.id] = Example.of(failure, repair, proven.utility, proven.utility)
     tried = [row for row in run.rows if row.repair and not row.control]
     for row in tried:
         if row.repair and (u := utility(row.pairs)) is not None and not exceeds(u, 0):
             useless[row.trajectory_id][row.repair.step_id, row.repair.repair_hint] = u
     pairs = [
-        Preference(**dict(example), rejected=rejected, rejected_utility=u)
+        example.against(rejected, u)
         for name, example in best.items()
         for (step_id, hint), u in sorted(useless[name].items())
         if (rejected := Repair(step_id=step_id, repair_hint=hint)) != example.repair

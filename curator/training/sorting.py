@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from curator.curators.prompt_text import task_text
 from curator.training.label_files import Example, Preference
 from curator.training.rewards import training_seeds
 from curator.training.scoring import Score, Trial
@@ -31,19 +30,11 @@ class Sorter:
         good, rivals = await choose(trial, repairs)
         scores, failure = {repair: trial.so_far(repair, self.seeds) for repair in repairs}, trial.trajectory
         examples = [
-            Example(
-                trajectory_id=failure.id,
-                task_id=failure.task_id,
-                task=task_text(failure),
-                steps=failure.steps,
-                repair=repair,
-                utility=scores[repair].reward or 0,
-                confirmed_utility=trial.so_far(repair, self._fresh).reward or 0,
-            )
+            Example.of(failure, repair, scores[repair].reward or 0, trial.so_far(repair, self._fresh).reward or 0)
             for repair in good
         ]
         preferences = [
-            Preference(**dict(example), rejected=repair, rejected_utility=reward)
+            example.against(repair, reward)
             for example in examples
             for repair in rivals
             if (reward := scores[repair].reward) is not None and not exceeds(reward, 0)

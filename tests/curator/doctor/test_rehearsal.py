@@ -151,3 +151,17 @@ def test_a_campaign_is_rehearsed_stage_by_stage(doctor):
     stages = {"episode", "canopy", "joint_sft", "selector_sft", "decoder_dpo", "R6-SFT", "R2-DPO", "curator"}
     assert {found[stage]["status"] for stage in stages} == {"ok"}
     assert all(found[stage]["estimate"]["tokens"] for stage in stages)
+
+
+def test_a_prompt_that_all_sequences_share_is_counted_once():
+    size = Footprint(find_weights("adapters/base"), ModelSettings(batch_size=4, cache_tokens=0))
+    apart, shared = (size.sampling(4, 1000, tokens).most - size.sampling(0, 0).fixed for tokens in (0, 900))
+    assert shared / apart == (900 + 8 * 100) / (8 * 1000)
+
+
+def test_time_is_scaled_up_from_a_batch_and_not_from_one_episode(doctor, tmp_path):
+    name = save_tiny("llama", tmp_path / "model", QWEN3_5)
+    actor = f'[actor]\nname = "{name}"\nmax_tokens = 4\nbatch_size = 12\n'
+    found = doctor(config=f'[engine]\nworld = "{SHOP}"\n{actor}')["episode"]
+    assert "played 6 episode(s)" in found["detail"], "each of the three tasks twice"
+    assert found["estimate"]["most_seconds"] == pytest.approx(2 * found["estimate"]["least_seconds"])
