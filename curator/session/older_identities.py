@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from curator.training.folder import FILE, Training
+from curator.training.folder import stored_arguments
 from replay.protocols import Facts, TaskSet
-from replay.store.jsonl import read_record
 from replay.store.run import ActorEntry
 from replay.worlds.swe.tasks import SweTasks
 
@@ -16,5 +15,5 @@ def as_recorded(tasks: TaskSet, facts: Facts, recorded: ActorEntry, folder: Path
 
 def as_begun(tasks: TaskSet, facts: Facts, out: Path) -> Facts:
     """For a training folder."""
-    begun = read_record(out / FILE, Training).arguments if (out / FILE).is_file() else {}
+    begun = stored_arguments(out)
     return as_recorded(tasks, facts, ActorEntry(identity="", facts=begun, settings={}), out) if begun else facts

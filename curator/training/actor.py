@@ -33,8 +33,8 @@ from curator.curators.protocol import Curator
 from curator.curators.provenance import Provenance, descent
 from curator.repair.leaks import leaks_in
 from curator.repair.rows import ask
-from curator.training.continuation import begun_with, trains_verbatim, with_targets
-from curator.training.folder import training_folder
+from curator.training.continuation import trains_verbatim, with_targets
+from curator.training.folder import stored_arguments, training_folder
 from curator.training.policies import open_actor_policy
 from curator.training.recipes import ActorConfig, DistilConfig
 from replay.branching.fault_policy import EpisodeRunner
@@ -47,13 +47,13 @@ from replay.protocols import Engine, Facts
 from replay.records import Repair, Step, Trajectory
 from replay.settings.prompts import Prompt
 from replay.settings.schema import ActorSettings
+from replay.store.migrate import WHAT_WAS_READ
 from replay.store.output_folder import replacing
 from replay.store.storable import storable
 from replay.worlds.footprint import Ledger
 
 log = logging.getLogger(__name__)
 
-_READ = "the prompts and outputs"
 _TRAINED_FOR = {"prompt", "thinking", "keep_thinking", "output_chars", "max_turns", "max_tokens", "turn_tokens"}
 
 
@@ -102,7 +102,7 @@ async def run_canopy(
     if start.base and config.lora:
         raise BadInput(f"{start.name} is an adapter, and is trained further as it is. Leave out the lora table.")
     check_trackers(train.trackers)
-    begun = begun_with(out, CHECKPOINT)
+    begun = stored_arguments(out, CHECKPOINT)
     actor = config.actor.model_copy(update={"keep_thinking": trains_verbatim(config.actor, start, begun)})
     config = config.model_copy(update={"actor": actor, "lora": config.lora and with_targets(config.lora, start, begun)})
     facts = facts | {"actor.keep_thinking": actor.keep_thinking}
@@ -158,7 +158,7 @@ async def run_distillation(
     """Only the replies in the steps of `shown` are trained on: not what comes before them, nor the world's outputs."""
     out, own = Path(config.out), config.distil
     check_trackers(own.trackers)
-    begun = begun_with(out, CHECKPOINT)
+    begun = stored_arguments(out, CHECKPOINT)
     actor = config.actor.model_copy(update={"keep_thinking": trains_verbatim(config.actor, start, begun)})
     lora = None if own.full or start.base else with_targets(config.lora, start, begun)
     chosen: Facts = {"seed": config.seed, "lora": lora.model_dump() if lora else None} | own.facts("distil")
@@ -166,9 +166,8 @@ async def run_distillation(
         [[first.trajectory_id, len(first.prefix), [s.code + s.reply for s in steps]] for first, steps in shown]
     )
     facts = chosen | start.facts("actor") | actor.facts("actor") | {"the conversations": data}
-    if not begun or _READ in begun:  # Folders of format 1 may lack it.
-        read = ([*first.messages, *first.prefix, *steps] for first, steps in shown)
-        facts[_READ] = digest([[part.model_dump(include={"content", "output"}) for part in parts] for parts in read])
+    read = ([*first.messages, *first.prefix, *steps] for first, steps in shown)
+    facts[WHAT_WAS_READ] = digest([[part.model_dump(include={"content", "output"}) for part in one] for one in read])
     train = PolicyGradient(**own.model_dump(include=set(PolicyGradient.model_fields)), weight_decay=0)
     spec = LearnersSpec(
         {"actor": PolicySpec(start, partial(TokenPolicy, temperature=1))}, actor, train, lora, config.seed, Imitator

@@ -12,6 +12,7 @@ from replay.protocols import Facts
 from replay.records import Record
 from replay.settings.schema import ModelSettings
 from replay.store.jsonl import read_record, write_record
+from replay.store.migrate import with_what_was_read
 from replay.store.output_folder import check_folder, claim, require_same
 from replay.store.storable import storable
 
@@ -22,6 +23,11 @@ _DATA = ("the list of tasks", "the conversations", "labels")
 class Training(Record):
     arguments: Facts
     guide_url: str = Field(default="", exclude_if=lambda url: not url)
+
+
+def stored_arguments(out: Path, checkpoints: str = FILE) -> Facts:
+    """Those of the training in `out`, if it has a file that matches `checkpoints` to continue from."""
+    return read_record(out / FILE, Training).arguments if (out / FILE).is_file() and any(out.glob(checkpoints)) else {}
 
 
 @contextmanager
@@ -36,7 +42,7 @@ def training_folder(
             advice = "Restore the setting, or choose a new folder."
             if any(before.get(key) != arguments.get(key) for key in _DATA):
                 advice += " If it began on held-out or validation tasks, include_held_out=true continues it."
-            require_same(out, "other settings", before, arguments, advice)
+            require_same(out, "other settings", with_what_was_read(before, arguments), arguments, advice)
             if guide and url != stored.guide_url:
                 if stored.guide_url not in ("", base_of(guide.moved_from)):
                     raise BadInput(

@@ -15,8 +15,8 @@ from actor_rl.trainer.metrics_log import MetricsLog, check_trackers, open_journa
 from actor_rl.trainer.ranks import current_ranks
 from curator.curators.prompt_text import PromptFormat
 from curator.curators.prompt_tokens import PromptTokenizer
-from curator.training.continuation import begun_with, with_targets
-from curator.training.folder import training_folder
+from curator.training.continuation import with_targets
+from curator.training.folder import stored_arguments, training_folder
 from curator.training.label_files import Example, Labels, Preference, find_labels
 from curator.training.lineage import Lineage
 from curator.training.recipes import DpoConfig, SftConfig
@@ -40,7 +40,7 @@ def train_sft(config: SftConfig, progress: Progress, labels: Labels | None = Non
         raise BadInput("the labels hold no example: no repair helped. Label more episodes.")
     start = labels.curator(config.curator, config.role)
     if weights := start.weights.get(config.role):
-        lora = with_targets(config.lora, weights, begun_with(Path(config.out), _CHECKPOINTS))
+        lora = with_targets(config.lora, weights, stored_arguments(Path(config.out), _CHECKPOINTS))
         config = config.model_copy(update={"lora": lora})
     kind, arguments = "Joint" if config.role == "joint" else "Factorized", config.model_dump(exclude=_INCIDENTAL)
     lineage = Lineage(

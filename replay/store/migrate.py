@@ -19,6 +19,7 @@ from replay.settings.schema import ActorSettings
 from replay.store.storable import storable
 
 R = TypeVar("R", bound=BaseModel)
+WHAT_WAS_READ = "the prompts and outputs"
 _HINT_PLACE = "actor.hint_place"
 _OWN_WORDS = ("think", "python", "not", "imported")
 """Those that an import puts around what a log says."""
@@ -74,6 +75,22 @@ def with_curator_url(system: Facts, settings: Mapping[str, object]) -> Facts:
     if isinstance(last, dict) and last.get("url") and last.get("name") == system.get("curator.model"):
         return system | {"curator.url": system.get("curator.url") or base_of(str(last["url"]))}
     return system
+
+
+def lora_targets_of(training: Facts) -> object:
+    """A training's LoRA keeps the layers that it began with. The default was once the same for every model."""
+    lora = training.get("lora")
+    return lora.get("target_modules") if isinstance(lora, dict) else None
+
+
+def drops_thinking(training: Facts) -> bool:
+    """A training that began without `keep_thinking` goes on so, although a new one may now turn that on."""
+    return training.get("actor.keep_thinking") is False
+
+
+def with_what_was_read(training: Facts, now: Facts) -> Facts:
+    """A distillation once recorded only the replies that it learned. The rest is taken to be as it is `now`."""
+    return {WHAT_WAS_READ: now[WHAT_WAS_READ]} | training if WHAT_WAS_READ in now else training
 
 
 def tokens_of(metrics: Mapping[str, Any]) -> int:

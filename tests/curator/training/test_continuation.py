@@ -6,8 +6,11 @@ from actor_rl.models.files import find_weights
 from actor_rl.recipe import Lora
 from curator.commands.actor import train_actor
 from curator.curators.provenance import read_provenance
-from curator.training.continuation import begun_with, trains_verbatim, with_targets
+from curator.training.continuation import trains_verbatim, with_targets
+from curator.training.folder import stored_arguments, training_folder
+from replay.errors import BadInput
 from replay.settings.schema import ActorSettings
+from replay.store.migrate import WHAT_WAS_READ
 from tests.actor_rl.templates import QWEN3_5
 from tests.actor_rl.tiny_models import save_tiny
 
@@ -31,9 +34,9 @@ async def test_a_new_training_gets_the_defaults_of_its_model_and_continues_with_
 def test_a_training_that_an_earlier_release_began_goes_on_as_it_began(hybrid, tmp_path):
     arguments = {"lora": {"target_modules": ["q_proj"]}, "actor.keep_thinking": False}
     (tmp_path / "training.json").write_text(json.dumps({"format": 1, "arguments": arguments}))
-    assert not begun_with(tmp_path, "checkpoint.pt")
+    assert not stored_arguments(tmp_path, "checkpoint.pt")
     (tmp_path / "checkpoint.pt").touch()
-    begun = begun_with(tmp_path, "checkpoint.pt")
+    begun = stored_arguments(tmp_path, "checkpoint.pt")
     assert with_targets(Lora(), hybrid, begun).target_modules == ["q_proj"]
     assert not trains_verbatim(ActorSettings(thinking=False), hybrid, begun)
 
@@ -41,3 +44,15 @@ def test_a_training_that_an_earlier_release_began_goes_on_as_it_began(hybrid, tm
 def test_the_history_is_left_to_the_template_if_the_model_thinks_or_nothing_is_dropped(hybrid):
     assert not trains_verbatim(ActorSettings(thinking=True), hybrid, {})
     assert not trains_verbatim(ActorSettings(thinking=False), find_weights("adapters/actor"), {})
+
+
+def test_a_distillation_that_did_not_record_what_it_read_goes_on(tmp_path):
+    def go_on(stored, now):
+        (tmp_path / "training.json").write_text(json.dumps({"format": 1, "arguments": stored}))
+        with training_folder(tmp_path, now, "checkpoint.pt"):
+            return stored_arguments(tmp_path)
+
+    (tmp_path / "checkpoint.pt").touch()
+    assert go_on({"seed": 1}, {"seed": 1, WHAT_WAS_READ: "new"}) == {"seed": 1}
+    with pytest.raises(BadInput, match=WHAT_WAS_READ):
+        go_on({"seed": 1, WHAT_WAS_READ: "old"}, {"seed": 1, WHAT_WAS_READ: "new"})
