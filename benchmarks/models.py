@@ -18,7 +18,7 @@ from benchmarks.rig import fenced
 from curator.curators.from_settings import find_curator
 from curator.curators.prompt_tokens import PromptTokenizer
 from curator.curators.protocol import APPWORLD_PROMPTS
-from curator.curators.selector import LocalSelector, StepOptions, score_options
+from curator.curators.selector import ScoringSelector, StepOptions, score_options
 from curator.starter.program import solution
 from curator.starter.tasks import StarterTask, starter_tasks
 from replay.actions.conversation import exchange, opening, with_hint
@@ -116,7 +116,7 @@ def measure(rounds: int) -> dict[str, list[tuple[float, float]]]:
     (selector, _), reader = (
         load(curator.weights["selector"], curator.settings) for load in (load_model, PromptTokenizer)
     )
-    all_options = LocalSelector(None, reader, curator.settings.form("selector", reader.fits))
+    all_options = ScoringSelector(reader, curator.settings.form("selector", reader.fits), None)
 
     found: dict[str, list[tuple[float, float]]] = {name: [] for name in AIMS}
     tasks = starter_tasks(0)

@@ -46,7 +46,7 @@ class _Probes(Record):
 
 
 class Publisher:
-    """Use `open_publisher` to get one. What `served` holds for each trainable follows `publish`."""
+    """Use it within `opened`. What `served` holds for each trainable follows `publish`."""
 
     def __init__(
         self,
@@ -54,14 +54,28 @@ class Publisher:
         whole: Weights,
         trainables: Mapping[str, Trainable],
         out: Path,
-        transfer: Transfer | None,
-        turns: Turns | None,
+        transfer: Transfer | None = None,
+        turns: Turns | None = None,
     ) -> None:
+        """`base` is from `prepare`. Without a `transfer`, the server reads the weights from a folder in `out`."""
         self._transfer, self._turns = transfer, turns
         self._server, self._base, self._trainables, self._out = base.server, base.model, trainables, out
         self.served = {name: Served(base.server, base.model, base.version) for name in trainables}
         self._prints = dict(read_record(out / PRINTS, _Probes).policies) if (out / PRINTS).exists() else {}
         self._bare, self._whole, self._checked = base, whole, False
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator["Publisher"]:
+        try:
+            if self._transfer:
+                await self._transfer.open()
+            yield self
+            if self._turns:
+                await self._turns.to_sampler()
+        finally:
+            for farewell in (self.withdraw, *([self._transfer.close] if self._transfer else ())):
+                with suppress(Fatal, Fault, TimeoutError):
+                    await asyncio.wait_for(farewell(), _FAREWELL_SECONDS)
 
     def before(self, take_step: Callable[[int], Awaitable[T]]) -> Callable[[int], Awaitable[T]]:
         async def published(step: int) -> T:
@@ -161,26 +175,3 @@ async def prepare(host: Host, *, adapters: bool, shared: bool = False, transfers
     if shared:
         await host.server.sleep()
     return base
-
-
-@asynccontextmanager
-async def open_publisher(
-    base: Served,
-    whole: Weights,
-    trainables: Mapping[str, Trainable],
-    out: Path,
-    transfer: Transfer | None = None,
-    turns: Turns | None = None,
-) -> AsyncIterator[Publisher]:
-    """`base` is from `prepare`. Without a `transfer`, the server reads the weights from a folder in `out`."""
-    publisher = Publisher(base, whole, trainables, out, transfer, turns)
-    try:
-        if transfer:
-            await transfer.open()
-        yield publisher
-        if turns:
-            await turns.to_sampler()
-    finally:
-        for farewell in (publisher.withdraw, *([transfer.close] if transfer else ())):
-            with suppress(Fatal, Fault, TimeoutError):
-                await asyncio.wait_for(farewell(), _FAREWELL_SECONDS)

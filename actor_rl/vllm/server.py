@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ValidationError
+import orjson
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from replay.endpoints.dialects import cached_tokens
 from replay.endpoints.retries import Connection, Rejected, TransientError
@@ -21,8 +22,8 @@ _CACHE_ATTEMPTS = 10
 _DEV_MODE = "Start it with VLLM_SERVER_DEV_MODE=1."
 _SLEEP_MODE = "Start it with VLLM_SERVER_DEV_MODE=1 and --enable-sleep-mode."
 _LORA_MODE = "Start it with VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and --enable-lora."
-# What a request leaves out, vLLM takes from the model's generation_config.json. Qwen3's has top_k and top_p.
 TEXT_ONLY = "For a model with a vision tower, such as Qwen3.5, it needs --language-model-only."
+# What a request leaves out, vLLM takes from the model's generation_config.json. Qwen3's has top_k and top_p.
 _PLAIN = {
     **{"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "watermarking": False},
     **{"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0},
@@ -35,10 +36,6 @@ class Card(BaseModel):
     root: str | None = None
     parent: str | None = None
     max_model_len: int | None = None
-
-
-class _Cards(BaseModel):
-    data: list[Card]
 
 
 class _Logprobs(BaseModel):
@@ -71,27 +68,7 @@ class _System(BaseModel):
     pip_packages: str | None = None
 
 
-class _Info(BaseModel):
-    system_env: _System
-
-
-class _Version(BaseModel):
-    weight_version: str
-
-
-class _Sleeping(BaseModel):
-    is_sleeping: bool
-
-
-class _World(BaseModel):
-    world_size: int
-
-
-class _Success(BaseModel):
-    success: bool
-
-
-B = TypeVar("B", bound=BaseModel)
+T = TypeVar("T")
 
 
 class Missing(Fatal):
@@ -109,12 +86,12 @@ class Server:
 
     async def cards(self) -> list[Card]:
         """Its model under each of its names, and its adapters, which have a parent."""
-        return self._read(_Cards, await self._call("/v1/models", None, "Is it a vLLM server?")).data
+        return await self._ask("/v1/models", "data", list[Card], advice="Is it a vLLM server?")
 
     async def version(self) -> str:
         """A server that cannot tell cannot be given other weights either."""
         try:
-            return self._read(_Version, await self._call("/weight_info", None, _DEV_MODE)).weight_version
+            return await self._ask("/weight_info", "weight_version", str)
         except Missing:
             return AS_STARTED
 
@@ -197,7 +174,7 @@ class Server:
     async def require_awake(self) -> None:
         """A sleeping server answers nothing, and waking it would take the GPUs from a training."""
         try:
-            asleep = self._read(_Sleeping, await self._call("/is_sleeping", None, _DEV_MODE)).is_sleeping
+            asleep = await self._ask("/is_sleeping", "is_sleeping", bool)
         except Missing:
             return
         if asleep and await self.half_loaded():  # That leaves it paused, which counts as asleep.
@@ -213,12 +190,12 @@ class Server:
         return await self.version() == _LOADING
 
     async def workers(self) -> int:
-        return self._read(_World, await self._call("/get_world_size", None, _DEV_MODE)).world_size
+        return await self._ask("/get_world_size", "world_size", int)
 
     async def packages(self) -> dict[str, str]:
         """The versions of torch and its like in the server's environment. It cannot always tell."""
         try:
-            lines = self._read(_Info, await self._call("/server_info", None, _DEV_MODE)).system_env.pip_packages
+            lines = (await self._ask("/server_info", "system_env", _System)).pip_packages
         except Fatal:
             return {}
         return dict(re.findall(r"^(\S+)==(\S+)$", lines or "", re.MULTILINE))
@@ -236,7 +213,7 @@ class Server:
 
     async def _forget_prefixes(self) -> None:
         for _ in range(_CACHE_ATTEMPTS):
-            if self._read(_Success, await self._call("/reset_prefix_cache", {}, _DEV_MODE)).success:
+            if await self._ask("/reset_prefix_cache", "success", bool, {}):
                 return
             await asyncio.sleep(0.2)
         raise Fatal(f"{self.url} does not clear its prefix cache. Restart it, and run the command again.")
@@ -257,8 +234,12 @@ class Server:
 
         return await self._connection.persist(attempt)
 
-    def _read(self, schema: type[B], content: bytes) -> B:
+    async def _ask(
+        self, route: str, key: str, kind: type[T], body: dict[str, Any] | None = None, advice: str = _DEV_MODE
+    ) -> T:
+        """One field of a route's answer."""
+        content = await self._call(route, body, advice)
         try:
-            return schema.model_validate_json(content)
-        except ValidationError as error:
+            return TypeAdapter(kind).validate_python(orjson.loads(content)[key])
+        except (ValueError, KeyError, TypeError) as error:
             raise Fatal(f"{self.url} does not answer as vLLM does. Another server is given as `url`.") from error

@@ -54,8 +54,6 @@ def import_logs(
         out: The run. It is made if it does not exist.
         task: The task's id, for a log that does not name its own.
         world: The world that they were played in: a class, or what `--world` takes.
-        agent: The command of an agent program, in place of a world.
-        tasks_file: The tasks of that program.
         outside: What `--outside` takes, for a world that reaches outside its process.
         **actor: `actor.*` settings, such as `name` or `code_rule`.
 
@@ -112,6 +110,8 @@ def open_run(
         actor: A model's name, or an object with a method `reply`. By default, the run's own.
         actor_url: An OpenAI-compatible server that has the model.
         world: A class, or what `--world` takes. By default, the run's own.
+        agent: The command of an agent program, in place of a world.
+        tasks_file: The tasks of that program.
         outside: What `--outside` takes, for a world that reaches outside its process. The run remembers it.
         appworld_root: The folder of AppWorld's tasks.
         ray: "local", or the address of a Ray cluster that is to run the worlds.

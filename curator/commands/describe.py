@@ -3,6 +3,7 @@
 import logging
 
 from curator.curators.from_settings import CuratorModel
+from curator.lessons.rules import ask_chat
 from curator.plan.runs import RunPlan
 from curator.repair.repeats import rows_of
 from curator.report.findings import Findings
@@ -12,8 +13,6 @@ from curator.session.session import Session
 from replay.actions.thinking import strip_thinking
 from replay.episode import derive_seed
 from replay.errors import BadInput
-from replay.protocols import Request
-from replay.records import Message
 from replay.secrets import mask
 from replay.settings.prompts import Prompt
 from replay.store.run import Sentence
@@ -42,11 +41,8 @@ async def describe_kinds(plan: RunPlan, session: Session) -> None:
     meter, advance = session.meter(plan.shared), session.progress.stage("Describing kinds", len(kinds))
     async with accounted(run, meter), model.open() as chat:
         for kind in kinds:
-            async with meter.admit("curator"):
-                reply = await chat.reply(Request(_question(kind), derive_seed(kind.id), model.settings.turn_tokens))
-                if reply:
-                    meter.charge("curator", reply.prompt_tokens, reply.tokens, reply.cached_tokens)
-            text = " ".join(mask(strip_thinking(reply.text)).split()) if reply else ""
+            answer = await ask_chat(chat, _question(kind), derive_seed(kind.id), model.settings.turn_tokens, meter)
+            text = " ".join(mask(strip_thinking(answer.raw)).split())
             if 0 < len(text) <= _LONGEST and not text.startswith(("{", "```")):
                 run.update(sentences=run.header.sentences | {kind.id: Sentence(name=kind.name, text=text, model=name)})
             else:
@@ -54,7 +50,6 @@ async def describe_kinds(plan: RunPlan, session: Session) -> None:
             advance(1)
 
 
-def _question(kind: Kind) -> list[Message]:
+def _question(kind: Kind) -> str:
     example = [(label, text) for label, text in example_lines(kind) if label != CHECK_LABEL]
-    text = Prompt(PROMPT).render(name=kind.name, count=len(kind.failures), example=example)
-    return [Message(role="user", content=text)]
+    return Prompt(PROMPT).render(name=kind.name, count=len(kind.failures), example=example)

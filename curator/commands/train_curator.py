@@ -37,7 +37,7 @@ def train_offline(config: SftConfig | DpoConfig, progress: Progress) -> Path:
     labels = labels_for(config)
     from curator.training.offline import train_dpo, train_sft
 
-    return train_dpo(config, progress, labels) if isinstance(config, DpoConfig) else train_sft(config, progress, labels)
+    return train_dpo(config, labels, progress) if isinstance(config, DpoConfig) else train_sft(config, labels, progress)
 
 
 async def train_by_grpo(plan: RecordedPlan[GrpoConfig], session: Session) -> list[Metrics]:

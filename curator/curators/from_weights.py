@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from transformers import PreTrainedModel
@@ -13,7 +14,7 @@ from actor_rl.samplers.in_process import InProcessSampler
 from curator.curators.prompt_text import Role
 from curator.curators.prompt_tokens import PromptTokenizer
 from curator.curators.protocol import Curator, CuratorSettings, FactorizedCurator, HintWriter, JointCurator
-from curator.curators.selector import LocalSelector, ScoringSelector, ServedSelector
+from curator.curators.selector import ScoringSelector, score_in_process, score_on_server
 from replay.protocols import Actor
 
 if TYPE_CHECKING:  # The client of a server takes a second to import.
@@ -29,7 +30,8 @@ class LocalParts:
         return InProcessSampler(self.model, reader.tokenizer, settings, self.mounts[role])
 
     def selector(self, reader: PromptTokenizer, settings: CuratorSettings) -> ScoringSelector:
-        return LocalSelector(self.mounts["selector"], reader, settings.form("selector", reader.fits))
+        score = partial(score_in_process, self.mounts["selector"])
+        return ScoringSelector(reader, settings.form("selector", reader.fits), score)
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class ServedParts:
         return VllmSampler(self.served[role], self.weights[role], reader.tokenizer, settings)
 
     def selector(self, reader: PromptTokenizer, settings: CuratorSettings) -> ScoringSelector:
-        return ServedSelector(self.served["selector"], reader, settings.form("selector", reader.fits))
+        score = partial(score_on_server, self.served["selector"])
+        return ScoringSelector(reader, settings.form("selector", reader.fits), score)
 
 
 Parts = LocalParts | ServedParts

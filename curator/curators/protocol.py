@@ -17,8 +17,8 @@ from replay.settings.schema import ModelSettings
 
 PROMPT_KEYS: dict[Role, str] = {"joint": "prompt", "selector": "selector_prompt", "decoder": "decoder_prompt"}
 GENERAL_PROMPTS = {key: f"prompts/curator/{role}_v1.txt" for role, key in PROMPT_KEYS.items()}
-APPWORLD_PROMPTS = {key: f"prompts/factorized_curator/{role}_v1.txt" for role, key in PROMPT_KEYS.items()}
 """These speak of no particular world."""
+APPWORLD_PROMPTS = {key: f"prompts/factorized_curator/{role}_v1.txt" for role, key in PROMPT_KEYS.items()}
 SEES_REASON = " (sees the check's reason)"
 """Follows the name of such a system."""
 UNREADABLE = Proposal(raw="", repair=None, reason="the trajectory has no step, or does not fit the curator's context")

@@ -2,9 +2,8 @@
 
 import asyncio
 import math
-from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -103,57 +102,45 @@ def _score_tree(model: PreTrainedModel, options: StepOptions, *, square: bool) -
     return torch.stack([own.sum() for own in logprobs.split([len(option) for option in options.options])])
 
 
-class ScoringSelector(ABC):
-    def __init__(self, reader: PromptTokenizer, form: PromptFormat) -> None:
-        self._reader, self._form = reader, form
+@dataclass(frozen=True)
+class ScoringSelector:
+    reader: PromptTokenizer
+    form: PromptFormat
+    score: Callable[[StepOptions], Awaitable[torch.Tensor]]
+    """Gives each option's log-probability."""
 
     def options(self, trajectory: Trajectory) -> StepOptions | None:
         steps = trajectory.steps
-        messages = next(self._form.inputs(self._form.task(trajectory), steps), None) if steps else None
-        options = tuple(self._reader.answer(self._form.output(step_id)) for step_id in range(len(steps)))
-        return StepOptions(self._reader.prompt(messages), options) if messages else None
+        messages = next(self.form.inputs(self.form.task(trajectory), steps), None) if steps else None
+        options = tuple(self.reader.answer(self.form.output(step_id)) for step_id in range(len(steps)))
+        return StepOptions(self.reader.prompt(messages), options) if messages else None
 
     async def probabilities(self, trajectory: Trajectory) -> list[float] | None:
         options = self.options(trajectory)
-        return (await self._score(options)).double().softmax(0).tolist() if options else None
-
-    @abstractmethod
-    async def _score(self, options: StepOptions) -> torch.Tensor:
-        """Each option's log-probability."""
+        return (await self.score(options)).double().softmax(0).tolist() if options else None
 
 
-class ServedSelector(ScoringSelector):
+async def score_on_server(served: "Served", options: StepOptions) -> torch.Tensor:
     """A request for each stem of the options. `prompt_logprobs` would bypass the prefix cache for each option."""
-
-    def __init__(self, served: "Served", reader: PromptTokenizer, form: PromptFormat) -> None:
-        super().__init__(reader, form)
-        self._served = served
-
-    async def _score(self, options: StepOptions) -> torch.Tensor:
-        following: defaultdict[tuple[int, ...], set[int]] = defaultdict(set)
-        for option in options.options:
-            for end, token in enumerate(option):
-                following[option[:end]].add(token)
-        asked = (self._served.logprobs(options.prompt + stem, sorted(tokens)) for stem, tokens in following.items())
-        # The first leaves the prompt in the cache for the others.
-        found = dict(zip(following, [await next(asked), *await together(asked)], strict=True))
-        return torch.tensor([sum(found[own[:end]][token] for end, token in enumerate(own)) for own in options.options])
+    following: defaultdict[tuple[int, ...], set[int]] = defaultdict(set)
+    for option in options.options:
+        for end, token in enumerate(option):
+            following[option[:end]].add(token)
+    asked = (served.logprobs(options.prompt + stem, sorted(tokens)) for stem, tokens in following.items())
+    # The first leaves the prompt in the cache for the others.
+    found = dict(zip(following, [await next(asked), *await together(asked)], strict=True))
+    return torch.tensor([sum(found[own[:end]][token] for end, token in enumerate(own)) for own in options.options])
 
 
-class LocalSelector(ScoringSelector):
-    def __init__(self, mount: Mount, reader: PromptTokenizer, form: PromptFormat) -> None:
-        super().__init__(reader, form)
-        self._mount = mount
+async def score_in_process(mount: Mount, options: StepOptions) -> torch.Tensor:
+    def in_one_pass() -> torch.Tensor:
+        with torch.no_grad(), mount() as model:
+            return score_options(model, options)
 
-    async def _score(self, options: StepOptions) -> torch.Tensor:
-        return await asyncio.to_thread(self._in_one_pass, options)
-
-    def _in_one_pass(self, options: StepOptions) -> torch.Tensor:
-        try:
-            with torch.no_grad(), self._mount() as model:
-                return score_options(model, options)
-        except torch.OutOfMemoryError as error:
-            raise Fatal(f"the selector ran out of memory: {error} Lower curator.context_tokens.") from error
+    try:
+        return await asyncio.to_thread(in_one_pass)
+    except torch.OutOfMemoryError as error:
+        raise Fatal(f"the selector ran out of memory: {error} Lower curator.context_tokens.") from error
 
 
 @dataclass(frozen=True)

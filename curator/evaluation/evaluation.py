@@ -153,12 +153,14 @@ class Evaluation:
         """One curator is loaded at a time, and none while an actor is."""
         unanswered: dict[tuple[str, str], str] = {}
         ids = [trajectory_id for actor in actors for trajectory_id in failed_ids(run, actor)]
+        at_once = self._config.concurrency
         for evaluated in self._by_name.values():
             missing = [name for name in ids if run.proposals.get((evaluated.name, name)) is None]
             for name in set(ids).difference(missing):
                 run.count("proposals", ((evaluated.name, name), 0), reused=True)
             if missing:
-                unanswered |= await self._ask(run, evaluated, missing, meter, progress)
+                async with accounted(run, meter), evaluated.model.open() as curator:
+                    unanswered |= await propose_all(run, curator, evaluated.system, missing, at_once, progress, meter)
         for actor in actors:
             self._derive_controls(run, failed_ids(run, actor))
         return unanswered
@@ -179,12 +181,6 @@ class Evaluation:
         found = thin and f"The coverage gate of {least:.0%} is not met: {thin}."
         run.note("coverage", found and (f"{found} Accepted, because: {reason}" if reason else found))
         return found if found and not reason else None
-
-    async def _ask(
-        self, run: Run, evaluated: EvaluatedSystem, ids: Sequence[str], meter: Meter, progress: Progress
-    ) -> Unanswered:
-        async with accounted(run, meter), evaluated.model.open() as curator:
-            return await propose_all(run, curator, evaluated.system, ids, self._config.concurrency, progress, meter)
 
     def _rule_hint(self) -> str:
         assert self._config.controls

@@ -49,7 +49,7 @@ async def write_rules(model: Model, kinds: Sequence[Sequence[Proven]], run: Run,
             asked = Prompt(PROMPT).render(cases=list(_cases(repairs)))
             if not (stored := run.proposals.get(proposal_key(system, digest(asked)))):
                 chat = chat or await stack.enter_async_context(model.open())
-                answer = await _ask(chat, asked, settings.turn_tokens, meter)
+                answer = await ask_chat(chat, asked, 0, settings.turn_tokens, meter)
                 run.proposals.put(stored := StoredProposal(system=system, trajectory_id=digest(asked), proposal=answer))
             if text := rule_in(stored.proposal, settings.turn_tokens):
                 rules.append(Candidate(Lesson(text=text, written_by=name), len(repairs)))
@@ -73,9 +73,9 @@ def _cases(repairs: Sequence[Proven]) -> Iterator[dict[str, str]]:
         }
 
 
-async def _ask(chat: Actor, asked: str, max_tokens: int, meter: Meter) -> Proposal:
+async def ask_chat(chat: Actor, asked: str, seed: int, max_tokens: int, meter: Meter) -> Proposal:
     async with meter.admit("curator"):
-        reply = await chat.reply(Request([Message(role="user", content=asked)], 0, max_tokens))
+        reply = await chat.reply(Request([Message(role="user", content=asked)], seed, max_tokens))
         if reply is None:
             return Proposal(raw="", repair=None)
         meter.charge("curator", reply.prompt_tokens, reply.tokens, reply.cached_tokens)

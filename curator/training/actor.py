@@ -17,6 +17,7 @@ from actor_rl.guidance import Guide
 from actor_rl.models.files import Weights
 from actor_rl.models.loader import load_tokenizer
 from actor_rl.recipe import PolicyGradient
+from actor_rl.samplers.in_process import InProcessSampler
 from actor_rl.samplers.transcriber import Transcriber
 from actor_rl.trainer.feed import Feed, learning_thread
 from actor_rl.trainer.loop import CHECKPOINT, batch_of, run_steps
@@ -26,6 +27,7 @@ from actor_rl.trainer.policy_gradient import Imitator
 from actor_rl.trainer.token_policy import TokenPolicy
 from actor_rl.trainer.token_traces import trace_of
 from actor_rl.trainer.trainable import Trainable
+from actor_rl.vllm.sampler import VllmSampler
 from curator.curators.chat_models import Model
 from curator.curators.from_settings import CuratorModel
 from curator.curators.plugins import OwnCurator
@@ -35,7 +37,7 @@ from curator.repair.leaks import leaks_in
 from curator.repair.rows import ask
 from curator.training.continuation import trains_verbatim, with_targets
 from curator.training.folder import stored_arguments, training_folder
-from curator.training.policies import open_actor_policy
+from curator.training.policies import open_policies
 from curator.training.recipes import ActorConfig, DistilConfig
 from replay.branching.fault_policy import EpisodeRunner
 from replay.endpoints.token_budget import Meter
@@ -122,9 +124,15 @@ async def run_canopy(
         ledger.require_same()
         ledger.require_permission()
         opened = await stack.enter_async_context(curator.open()) if curator else None
-        policy = await stack.enter_async_context(open_actor_policy(config, start, host, out))
-        learners, publisher, tokenizer = policy.learners, policy.publisher, policy.tokenizer
-        runner, guide = EpisodeRunner(ledger.around(engine), policy.sampler, config), None
+        specs = {"actor": PolicySpec(start, partial(TokenPolicy, temperature=train.temperature))}
+        spec, tokenizer = LearnersSpec(specs, actor, train, config.lora, config.seed), load_tokenizer(start)
+        learners, publisher = await stack.enter_async_context(open_policies(spec, host, out))
+        sampler = (
+            VllmSampler(publisher.served["actor"], start, tokenizer, actor)
+            if publisher
+            else InProcessSampler(learners.model, tokenizer, actor, learners.trainables["actor"].live)
+        )
+        runner, guide = EpisodeRunner(ledger.around(engine), sampler, config), None
         if config.guide and opened:
             propose, transcriber = _fairly(opened, engine, runner.meter), Transcriber(learners.model, tokenizer, actor)
             guide = Guide(config.guide, propose, runner, engine.task, actor, transcriber)
@@ -135,7 +143,7 @@ async def run_canopy(
         trainer = CanopyTrainer(config, tiers, runner, feed, guide)
         step = publisher.before(trainer.step) if publisher else trainer.step
         save = partial(lineage.write, learners.trainables["actor"], tokenizer)
-        return await run_steps(out, train, learners.by_name, step, save, progress, policy.sampler.busy, train.tokens)
+        return await run_steps(out, train, learners.by_name, step, save, progress, sampler.busy, train.tokens)
 
 
 def _fairly(curator: Curator, engine: Engine, meter: Meter) -> Callable[[Trajectory], Awaitable[Repair | None]]:

@@ -3,21 +3,28 @@
 import asyncio
 import statistics
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from actor_rl.busy import Busy
+from actor_rl.distributed.learners import Learners, LearnersSpec, PolicySpec
 from actor_rl.trainer.loop import batch_of, run_steps
 from actor_rl.trainer.metrics_log import Metrics
 from actor_rl.trainer.micro_batches import Experience
+from actor_rl.trainer.token_policy import TokenPolicy
 from actor_rl.trainer.token_traces import Tokens
+from actor_rl.vllm.publisher import Publisher
+from curator.curators.from_weights import LocalParts, ServedParts, writer_of
 from curator.curators.prompt_text import Role
-from curator.curators.protocol import draw_step
-from curator.curators.selector import Choice
+from curator.curators.prompt_tokens import PromptTokenizer
+from curator.curators.protocol import CuratorSettings, draw_step
+from curator.curators.selector import Choice, SelectorPolicy
 from curator.training import rewards
 from curator.training.lineage import Lineage
-from curator.training.policies import CuratorPolicies, open_curator_policies
+from curator.training.policies import open_policies
 from curator.training.recipes import GrpoConfig
 from curator.training.scoring import RepairScorer
 from replay.branching.scheduling import together
@@ -49,42 +56,55 @@ class _Group:
 
 
 class GrpoTrainer:
+    """Of a joint curator, or of a selector and a decoder."""
+
     def __init__(
-        self, config: GrpoConfig, lineage: Lineage, failures: Sequence[Failure], policies: CuratorPolicies
+        self,
+        config: GrpoConfig,
+        lineage: Lineage,
+        failures: Sequence[Failure],
+        settings: CuratorSettings,
+        learners: Learners,
+        publisher: Publisher | None,
     ) -> None:
-        self._config, self._lineage, self._failures, self._policies = config, lineage, failures, policies
+        self._config, self._lineage, self._failures, self._publisher = config, lineage, failures, publisher
+        starts = lineage.start.weights
+        self.learners = {str(role): learners.by_name[_policy_name(role)] for role in starts}
+        self._trainables = {role: learners.trainables[_policy_name(role)] for role in starts}
+        parts = (
+            ServedParts(starts, {role: publisher.served[_policy_name(role)] for role in starts})
+            if publisher
+            else LocalParts(learners.model, {role: trainable.live for role, trainable in self._trainables.items()})
+        )
+        self._writing: Role = "joint" if "joint" in starts else "decoder"
+        self._reader = PromptTokenizer(starts[self._writing], settings)
+        self._writer = writer_of(parts, self._writing, self._reader, settings)
+        self._selector = parts.selector(self._reader, settings) if "selector" in starts else None
         self._gate = config.train.meaningful if config.train.gate else None
         self.sampling = Busy()
         # In this process, each reply holds a KV cache. A server has its own limit.
-        settings = policies.settings
         self._writers = asyncio.Semaphore(config.concurrency if settings.vllm else settings.batch_size)
 
     async def step(self, step: int) -> Metrics:
         batch = batch_of(self._failures, self._config.train.failures_per_step, self._config.seed, step)
-        sample = self._joint_group if self._policies.writing == "joint" else self._factorized_group
+        sample = self._joint_group if self._writing == "joint" else self._factorized_group
         groups = await together(sample(failure, step) for failure in batch)
         train = self._config.train
         for replayer in {failure.scorer.replayer for failure in batch}:
             replayer.checks.require_few(train.steps * len(batch) * train.group_size)
         line = self._describe(groups)
-        if self._policies.publisher:
-            await self._policies.publisher.make_room()
-        for role in self._policies.trainables:
-            learned = self._policies.learners[role].learn(
-                [one for group in groups for one in group.lessons.get(role, ())], step
-            )
-            line |= (
-                learned
-                if role == self._policies.writing
-                else {f"{key}/{role}": value for key, value in learned.items()}
-            )
+        if self._publisher:
+            await self._publisher.make_room()
+        for role in self._trainables:
+            learned = self.learners[role].learn([one for group in groups for one in group.lessons.get(role, ())], step)
+            line |= learned if role == self._writing else {f"{key}/{role}": value for key, value in learned.items()}
         return line
 
     def save(self, folder: Path, steps: int) -> None:
         lineage = replace(self._lineage, arguments=self._lineage.arguments | {"train.steps": steps})
         with replacing(folder) as draft:
-            for role, trainable in self._policies.trainables.items():
-                lineage.write(role, trainable.save, self._policies.reader.tokenizer, draft / role)
+            for role, trainable in self._trainables.items():
+                lineage.write(role, trainable.save, self._reader.tokenizer, draft / role)
 
     async def _joint_group(self, failure: Failure, step: int) -> _Group:
         candidates = await together(self._try(failure, step, n) for n in range(self._config.train.group_size))
@@ -93,7 +113,7 @@ class GrpoTrainer:
 
     async def _factorized_group(self, failure: Failure, step: int) -> _Group:
         trajectory, train = failure.trajectory, self._config.train
-        selector = self._policies.selector
+        selector = self._selector
         assert selector
         with self.sampling():
             options, chances = selector.options(trajectory), await selector.probabilities(trajectory)
@@ -111,9 +131,7 @@ class GrpoTrainer:
     async def _try(self, failure: Failure, step: int, number: int, step_id: int | None = None) -> _Candidate:
         async with self._writers:
             with self.sampling():
-                proposal, reply = await self._policies.writer.write(
-                    failure.trajectory, self._draw(step, number), step_id
-                )
+                proposal, reply = await self._writer.write(failure.trajectory, self._draw(step, number), step_id)
         parts = [Tokens.of(reply)] if reply else []
         del reply  # It holds a KV cache, and replay takes long.
         seeds = rewards.training_seeds("grpo", self._config.seed, step)
@@ -145,8 +163,23 @@ def _experiences(samples: Sequence[Sequence[Any]], advantages: Sequence[float | 
 async def train_grpo(
     config: GrpoConfig, lineage: Lineage, failures: Sequence[Failure], progress: Progress
 ) -> list[Metrics]:
-    """Into a folder that `training_folder` has accepted."""
-    async with open_curator_policies(config, lineage.start, out := Path(config.out)) as policies:
-        trainer = GrpoTrainer(config, lineage, failures, policies)
-        step = policies.publisher.before(trainer.step) if policies.publisher else trainer.step
-        return await run_steps(out, config.train, policies.learners, step, trainer.save, progress, trainer.sampling)
+    """Into a folder that `training_folder` has accepted. The curator samples from its whole distribution."""
+    start, out, temperature = lineage.start, Path(config.out), config.train.temperature
+    free = {"temperature": temperature, "top_p": 1.0, "top_k": 0, "abstain_below": None}
+    settings, writing = start.settings.model_copy(update=free), partial(TokenPolicy, temperature=temperature)
+    specs = {
+        _policy_name(role): PolicySpec(weights, SelectorPolicy if role == "selector" else writing)
+        for role, weights in start.weights.items()
+    }
+    async with (
+        next(iter(start.parts.values())).host() if settings.vllm else nullcontext() as host,
+        open_policies(LearnersSpec(specs, settings, config.train), host, out) as (learners, publisher),
+    ):
+        trainer = GrpoTrainer(config, lineage, failures, settings, learners, publisher)
+        step = publisher.before(trainer.step) if publisher else trainer.step
+        return await run_steps(out, config.train, trainer.learners, step, trainer.save, progress, trainer.sampling)
+
+
+def _policy_name(role: Role) -> str:
+    """PEFT would take the bare name of a role, such as "decoder", for that of a module."""
+    return f"as_{role}"

@@ -17,7 +17,7 @@ from curator.curators.prompt_text import PromptFormat
 from curator.curators.prompt_tokens import PromptTokenizer
 from curator.training.continuation import with_targets
 from curator.training.folder import stored_arguments, training_folder
-from curator.training.label_files import Example, Labels, Preference, find_labels
+from curator.training.label_files import Example, Labels, Preference
 from curator.training.lineage import Lineage
 from curator.training.recipes import DpoConfig, SftConfig
 from curator.training.trl_trainers import TrlJob
@@ -33,9 +33,8 @@ _INCIDENTAL = {"out", "labels", "system", "curator", "checkpoint_steps", "tracke
 _INCIDENTAL |= {"include_held_out"}
 
 
-def train_sft(config: SftConfig, progress: Progress, labels: Labels | None = None) -> Path:
-    """Returns the adapter's folder. `labels` are the config's, which the caller must find if a run is among them."""
-    labels = labels or find_labels(config.labels)
+def train_sft(config: SftConfig, labels: Labels, progress: Progress) -> Path:
+    """Returns the adapter's folder."""
     if not (examples := labels.examples()):
         raise BadInput("the labels hold no example: no repair helped. Label more episodes.")
     start = labels.curator(config.curator, config.role)
@@ -49,9 +48,8 @@ def train_sft(config: SftConfig, progress: Progress, labels: Labels | None = Non
     return _train(config, lineage, examples, progress)
 
 
-def train_dpo(config: DpoConfig, progress: Progress, labels: Labels | None = None) -> Path:
+def train_dpo(config: DpoConfig, labels: Labels, progress: Progress) -> Path:
     """The reference is the adapter that it starts from."""
-    labels = labels or find_labels(config.labels)
     if not (pairs := labels.preferences(config.role)):
         raise BadInput(f"the labels hold no pair for a {config.role}. Label more episodes, or more candidates.")
     start = labels.curator(config.curator, config.role)

@@ -16,7 +16,7 @@ from actor_rl.trainer.token_policy import TokenPolicy
 from actor_rl.trainer.token_traces import Tokens
 from actor_rl.trainer.trainable import every_weight, one_adapter
 from actor_rl.vllm.host import open_host
-from actor_rl.vllm.publisher import open_publisher, prepare
+from actor_rl.vllm.publisher import Publisher, prepare
 from actor_rl.vllm.sampler import VllmSampler
 from replay.errors import BadInput, Fatal, Fault
 from replay.files import bundled
@@ -147,7 +147,7 @@ async def training_on(server, out, lora, name=ACTOR):
     )
     async with open_host(start, settings) as host:
         base = await prepare(host, adapters=bool(lora))
-        async with open_publisher(base, host.whole, {"it": own}, out) as publisher:
+        async with Publisher(base, host.whole, {"it": own}, out).opened() as publisher:
             yield own, publisher, VllmSampler(publisher.served["it"], start, load_tokenizer(start), settings)
 
 

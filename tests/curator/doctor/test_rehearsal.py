@@ -163,5 +163,5 @@ def test_time_is_scaled_up_from_a_batch_and_not_from_one_episode(doctor, tmp_pat
     name = save_tiny("llama", tmp_path / "model", QWEN3_5)
     actor = f'[actor]\nname = "{name}"\nmax_tokens = 4\nbatch_size = 12\n'
     found = doctor(config=f'[engine]\nworld = "{SHOP}"\n{actor}')["episode"]
-    assert "played 6 episode(s)" in found["detail"], "each of the three tasks twice"
-    assert found["estimate"]["most_seconds"] == pytest.approx(2 * found["estimate"]["least_seconds"])
+    assert "played 8 episode(s)" in found["detail"]
+    assert found["estimate"]["most_seconds"] == pytest.approx(12 / 8 * found["estimate"]["least_seconds"])

@@ -7,9 +7,9 @@ from safetensors.torch import load_file
 
 from curator.commands.actor import train_actor
 from curator.commands.launch_commands import launches
+from curator.commands.train_curator import train_offline
 from curator.plan.choices import Choices
 from curator.plan.configs import plan_canopy
-from curator.training.offline import train_sft
 from curator.training.recipes import ActorConfig, SftConfig
 from replay.files import bundled
 from replay.progress import Progress
@@ -43,7 +43,7 @@ async def test_the_printed_lines_train_an_actor_that_one_process_continues(launc
 def test_two_ranks_fit_the_adapter_that_one_does(launcher, labels, metrics, tmp_path):
     own = [f"labels={labels}", "lora.lora_dropout=0", "epochs=2", "batch_size=2", "learning_rate=1e-3"]
     own.append("include_held_out=true")  # As the labels were made.
-    train_sft(validate(SftConfig, with_overrides("sft", *own, f"out={tmp_path / 'one'}")[0]), Progress())
+    train_offline(validate(SftConfig, with_overrides("sft", *own, f"out={tmp_path / 'one'}")[0]), Progress())
     command = [
         sys.executable,
         "-m",

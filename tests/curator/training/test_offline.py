@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from actor_rl.models.loader import load_model
+from curator.commands.train_curator import train_offline
 from curator.curators.from_settings import find_curator
 from curator.curators.prompt_tokens import PromptTokenizer
 from curator.curators.protocol import APPWORLD_PROMPTS
 from curator.curators.provenance import read_provenance, weights_digest
 from curator.training.label_files import find_labels
-from curator.training.offline import train_dpo, train_sft
 from curator.training.recipes import DpoConfig, SftConfig
 from replay.errors import BadInput
 from replay.files import bundled, file_digest
@@ -22,12 +22,13 @@ PARENT = "adapters/step2_supervision/decoder_sft"
 def resumed(labels, tmp_path, stop_at, metrics):
     """Trains for six steps, once unbroken and once stopped in between. Returns the adapter and its losses."""
 
-    def train(function, schema, **chosen):
+    def train(schema, **chosen):
         table = {"labels": str(labels), "epochs": 6, "batch_size": 64, "checkpoint_steps": 2, **chosen}
-        unbroken = function(schema(out=str(tmp_path / "a"), **table), Progress())
+        table["include_held_out"] = True
+        unbroken = train_offline(schema(out=str(tmp_path / "a"), **table), Progress())
         with pytest.raises(stop_at.Stopped):
-            function(schema(out=str(tmp_path / "b"), **table), stop_at(3))
-        final = function(schema(out=str(tmp_path / "b"), **table), Progress())
+            train_offline(schema(out=str(tmp_path / "b"), **table), stop_at(3))
+        final = train_offline(schema(out=str(tmp_path / "b"), **table), Progress())
         assert weights_digest(final) == weights_digest(unbroken) == read_provenance(final).weights_sha256
         assert read_provenance(final).training_manifest_sha256 == file_digest(labels / "manifest.json")
         assert [line["step"] for line in metrics(final.parent)] == [1, 2, 3, 4, 5, 6]
@@ -55,9 +56,7 @@ def answer_logprobs(name, role, examples, side="repair"):
 
 
 def test_sft_trains_on_what_inference_reads_and_resumes(resumed, labels):
-    final, losses = resumed(
-        train_sft, SftConfig, role="selector", curator={"name": "adapters/base"}, learning_rate=3e-3
-    )
+    final, losses = resumed(SftConfig, role="selector", curator={"name": "adapters/base"}, learning_rate=3e-3)
     expected = torch.cat(list(answer_logprobs("adapters/base", "selector", find_labels(str(labels)).examples())))
     assert losses[0] == pytest.approx(-float(expected.mean()), rel=1e-3) and losses[-1] < losses[0]
     assert (read_provenance(final).role, read_provenance(final).system) == ("selector", "Factorized SFT")
@@ -65,7 +64,7 @@ def test_sft_trains_on_what_inference_reads_and_resumes(resumed, labels):
 
 @pytest.mark.curves
 def test_the_reference_of_dpo_is_the_parent_adapter(resumed, labels, metrics):
-    final, losses = resumed(train_dpo, DpoConfig, role="decoder", curator={"name": PARENT}, learning_rate=3e-4)
+    final, losses = resumed(DpoConfig, role="decoder", curator={"name": PARENT}, learning_rate=3e-4)
     pairs = [pair for pair in find_labels(str(labels)).preferences() if pair.repair.step_id == pair.rejected.step_id]
     parent, base = (
         sum(map(sum, answer_logprobs(name, "decoder", pairs))) / len(pairs) for name in (PARENT, "adapters/base")
@@ -82,7 +81,7 @@ def test_the_reference_of_dpo_is_the_parent_adapter(resumed, labels, metrics):
 def test_a_start_of_the_wrong_kind_is_refused(labels, tmp_path):
     common = {"out": str(tmp_path / "out"), "labels": str(labels), "role": "decoder"}
     with pytest.raises(BadInput, match="SFT starts from a base model"):
-        train_sft(SftConfig(curator={"name": PARENT}, **common), Progress())
+        train_offline(SftConfig(curator={"name": PARENT}, **common), Progress())
     with pytest.raises(BadInput, match="DPO starts from an adapter"):
-        train_dpo(DpoConfig(curator={"name": "adapters/base"}, **common), Progress())
+        train_offline(DpoConfig(curator={"name": "adapters/base"}, **common), Progress())
     assert not (tmp_path / "out").exists()
