@@ -63,12 +63,19 @@ class ActorArms:
 
     @property
     def goals(self) -> dict[str, Callable[[], object]]:
-        """Each arm as a stage, such as `arm_own_passes`: it is trained, and plays validation."""
+        """Each arm as a stage, such as `arm_own_passes`: it is trained, and plays validation.
+
+        They do not wait for each other, so several commands can share them out.
+        """
 
         def validate(name: str) -> Path:
             return self._played("validation", name, self._trainings[name]())
 
-        return {re.sub(r"\W+", "_", f"arm {name.lower()}"): partial(validate, name) for name in self._trainings}
+        def play_untrained() -> list[Path]:
+            return [self._campaign.episodes(split, self._actor) for split in self.splits]
+
+        arms = {re.sub(r"\W+", "_", f"arm {name.lower()}"): partial(validate, name) for name in self._trainings}
+        return {"untrained": play_untrained, **arms}
 
     @cached_property
     def trained(self) -> dict[str, Arm]:
@@ -90,7 +97,7 @@ class ActorArms:
 
     @cached_property
     def examined(self) -> dict[str, dict[str, Figures]]:
-        """By split and arm. Nothing that is held out is played before the choice is made."""
+        """By split and arm. No arm plays what is held out before the choice is made."""
         _ = self.chosen
         return {split: self.figures(split) for split in self.splits}
 

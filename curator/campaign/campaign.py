@@ -92,7 +92,6 @@ class Campaign:
         first: dict[str, Callable[[], object]] = {"build": lambda: self.built, "canopy": lambda: self.canopy}
         first |= {} if self.config.adapters == [OWN] else {"labels": lambda: self.labels}
         last: dict[str, Callable[[], object]] = {"validation": lambda: self.validation, "dev": lambda: self.dev}
-        first["pools"] = lambda: [self.pool(split) for split in ("validation", "dev")]
         if arms := self.arms:
             first |= arms.goals
             first["actor_arms"], last["actor_arms_dev"] = lambda: arms.chosen, lambda: arms.examined
