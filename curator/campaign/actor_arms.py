@@ -5,7 +5,7 @@ Labelling sets the budget: each arm may have the actor write as many tokens as i
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -54,10 +54,10 @@ class ActorArms:
         campaign = self._campaign
         return {
             "CANOPY": lambda: self._reinforce("canopy alone", Arm(None, 0)),
-            "Own passes": lambda: self._distil("own passes", self._retries(self._budget), "passes"),
-            "Repairs": lambda: self._distil("repairs", Path(campaign.labels[0]), "repairs"),
+            "Own passes": lambda: self._distil("own passes", [self._retries(self._budget)], "passes"),
+            "Repairs": lambda: self._distil("repairs", campaign.labels, "repairs"),
             "Repairs, then CANOPY": lambda: self._reinforce(
-                "canopy after repairs", self._distil("half of the repairs", Path(campaign.half_of_labels[0]), "repairs")
+                "canopy after repairs", self._distil("half of the repairs", campaign.half_of_labels, "repairs")
             ),
         }
 
@@ -83,7 +83,7 @@ class ActorArms:
 
     @cached_property
     def _budget(self) -> int:
-        return _written_in(Path(self._campaign.labels[0]))
+        return sum(_written_in(Path(folder)) for folder in self._campaign.labels)
 
     @cached_property
     def chosen(self) -> str:
@@ -145,22 +145,22 @@ class ActorArms:
         own = {"actor": campaign.actor(self._actor), "name": self._actor, "tasks": task_ids, "tokens": budget}
         return campaign.stages.run("episodes", "unaided episodes", campaign.shared | campaign.seed | own, work)
 
-    def _distil(self, title: str, run: Path, origin: Origin) -> Arm:
-        campaign = self._campaign
+    def _distil(self, title: str, folders: Sequence[Path | str], origin: Origin) -> Arm:
+        campaign, runs = self._campaign, [*map(Path, folders)]
         admission = Admission(held_out=campaign.config.tasks.include_held_out)
 
         def work(table: Table) -> int:
             settings = {key: value for key, value in table.items() if key not in ("run", "origin")}
             try:
-                campaign.play(distil_actor, campaign.choices(settings | campaign.shared), [run], admission, origin)
+                campaign.play(distil_actor, campaign.choices(settings | campaign.shared), runs, admission, origin)
             except NothingToLearn:
                 Path(table["out"]).mkdir(parents=True, exist_ok=True)
             return 0
 
-        learned_from = {"run": [file_digest(file) for file in sorted(run.glob("*.jsonl"))], "origin": origin}
-        table = merge(self._config.distil, campaign.seed, learned_from)
+        files = [file_digest(file) for run in runs for file in sorted(run.glob("*.jsonl"))]
+        table = merge(self._config.distil, campaign.seed, {"run": files, "origin": origin})
         final = campaign.stages.run("distil", f"distilled from {title}", table, work) / "final"
-        return Arm(final if final.is_dir() else None, _written_in(run))
+        return Arm(final if final.is_dir() else None, sum(map(_written_in, runs)))
 
     def _reinforce(self, title: str, start: Arm) -> Arm:
         """It stops after the step in which the budget is reached."""

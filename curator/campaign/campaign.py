@@ -93,6 +93,7 @@ class Campaign:
         first |= {} if self.config.adapters == [OWN] else {"labels": lambda: self.labels}
         last: dict[str, Callable[[], object]] = {"validation": lambda: self.validation, "dev": lambda: self.dev}
         if arms := self.arms:
+            first |= {"half_of_labels": lambda: self.half_of_labels, "rest_of_labels": lambda: self.rest_of_labels}
             first |= arms.goals
             first["actor_arms"], last["actor_arms_dev"] = lambda: arms.chosen, lambda: arms.examined
         return {**first, **adapters, **last}
@@ -147,12 +148,18 @@ class Campaign:
 
     @cached_property
     def labels(self) -> list[str]:
-        return self._labels("labels", {}, self.half_of_labels if self.config.actor_arms else ())
+        return [*self.half_of_labels, *self.rest_of_labels] if self.config.actor_arms else self._labels("labels", {})
 
     @cached_property
     def half_of_labels(self) -> list[str]:
-        """For the arm that leaves half of its tokens to CANOPY. The whole labels go on from a copy of these."""
+        """For the arm that leaves half of its tokens to CANOPY."""
         return self._labels("half of the labels", {"tasks": ",".join(spread(self.tasks["train"], 0.5))})
+
+    @cached_property
+    def rest_of_labels(self) -> list[str]:
+        half = spread(self.tasks["train"], 0.5)
+        rest = [task_id for task_id in self.tasks["train"] if task_id not in half]
+        return self._labels("rest of the labels", {"tasks": ",".join(rest)}) if rest else []
 
     def adapter(self, name: str, seed: int | None = None) -> str:
         """The folder of what the stage `name` trains, under the first training seed unless another is given.

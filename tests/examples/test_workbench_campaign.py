@@ -41,7 +41,7 @@ def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(camp
         patch.setattr("actor_rl.trainer.metrics_log.MetricsLog.draw", lambda *_: signal.raise_signal(signal.SIGINT))
         campaign(status=130)
     result = json.loads(campaign().stdout)
-    assert "labels of Granite" in result["reused"] and result["ran"][0] == "distilled from half of the repairs"
+    assert "rest of the labels of Granite" in result["reused"] and result["ran"][0] == "canopy alone"
 
     trained = [name for name in ("joint_dpo", "Joint-DPO", "decoder_dpo", "R2-DPO") if name in result["ran"]]
     assert trained in (["joint_dpo", "Joint-DPO"], ["decoder_dpo", "R2-DPO"]), "only the better form goes on"
