@@ -144,4 +144,4 @@ def _curator_facts(table: Table) -> Facts:
 
 def _without_incidental(table: Table) -> Table:
     kept = {key: value for key, value in table.items() if key not in _INCIDENTAL}
-    return kept | ({"train": _without_incidental(kept["train"])} if "train" in kept else {})
+    return kept | {key: _without_incidental(kept[key]) for key in ("train", "distil") if key in kept}

@@ -85,3 +85,10 @@ async def test_a_decision_is_the_one_that_every_branch_would_give(scores, thresh
     quick, full = (Trial(RepairScorer(Table(lambda _, s, hint: scores[2 * s + bool(hint)])), FAILURE) for _ in "ab")
     whole = await full.score(repair, range(3))
     assert await quick.decide(repair, range(3), threshold) == exceeds(whole.reward, threshold)
+
+
+async def test_with_one_seed_a_repair_is_still_confirmed_under_another():
+    sorter, repair = Sorter(seed=0, meaningful=0.5, most=1, count=1), Repair(step_id=1, repair_hint="Good.")
+    steady, lucky = Table(lambda _, seed, hint: bool(hint)), Table(lambda _, s, hint: bool(hint) and s in sorter.seeds)
+    found = [await sorter.sort(Trial(RepairScorer(own, early_stop=True), FAILURE), [repair]) for own in (steady, lucky)]
+    assert [len(own.examples) for own in found] == [1, 0] and len(steady.played) == 4
