@@ -1,22 +1,24 @@
 """The plans of commands that take a config file, and which command a file is for."""
 
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from curator.curators.chat_models import Model
 from curator.curators.from_settings import with_curator_defaults
 from curator.curators.plugins import OWN
 from curator.curators.protocol import CuratorSettings
-from curator.evaluation.evaluation import EvalConfig
+from curator.evaluation.evaluation import SYSTEM_KEYS, EvalConfig
 from curator.plan.choices import Choices
 from curator.plan.resolver import STARTER_CURATOR, Plan, RunSettings, plan_play, resolve
 from curator.plan.runs import RunPlan, record_of, to_start
-from curator.training.labelling import LabelConfig
+from curator.training.labelling import TEACHER_TEMPERATURE, LabelConfig
 from curator.training.recipes import ActorConfig, DistilConfig, DpoConfig, GrpoConfig, SftConfig
 from curator.worlds import STARTER, WORLDS, place_engine
 from replay.errors import BadInput
 from replay.files import expand, locate
+from replay.settings.engines import AppWorldSettings
 from replay.settings.layers import Layers, Source
 from replay.settings.loader import Config, Table, nest, read_toml
 from replay.settings.schema import ActorSettings, PlaySettings
@@ -149,11 +151,12 @@ def plan_evaluation(chosen: Choices) -> RecordedPlan[EvalConfig]:
 def plan_of(chosen: Choices, schema: type[Config], run: Run | None = None) -> Plan[Config]:
     """That of the command which `schema` is for, with its curator's settings."""
     if schema is ActorConfig:
-        return plan_canopy(chosen)
+        return _with_curators(plan_canopy(chosen))
     if schema is LabelConfig:
-        return plan_labelling(chosen)
+        return _with_curators(plan_labelling(chosen))
     if schema is not RunSettings:
-        return Plan(chosen.read(schema), layers=chosen.layers)
+        plan_alone = Plan(chosen.read(schema), layers=chosen.layers)
+        return _with_curators(plan_alone, "the world, unless its labels or its pool are of another")
     if run:
         of_run = RunPlan(run, chosen)
         plan = resolve(RunSettings, of_run.any_actor(next(iter(run.header.agents), None)).layers)
@@ -167,3 +170,27 @@ def plan_of(chosen: Choices, schema: type[Config], run: Run | None = None) -> Pl
     curator = with_curator_defaults(curator, prompts)
     settings = plan.settings.model_copy(update={"curator": curator.read(CuratorSettings)})
     return Plan(settings, layers=plan.layers.without("curator") + curator.under("curator"))
+
+
+def _with_curators(plan: Plan[Config], source: str = "") -> Plan[Config]:
+    """With the defaults of each curator in it, such as a teacher. `source` is where their prompts are from."""
+    layers, kind = plan.layers, getattr(plan.settings, "engine", AppWorldSettings()).kind
+    defaults = Layers().add(Source.WORLD, WORLDS[kind].curator, source)
+    if isinstance(plan.settings, LabelConfig):
+        defaults = defaults.add(Source.COMMAND, {"temperature": TEACHER_TEMPERATURE})
+
+    def filled(value: Any, path: tuple[str, ...]) -> Any:
+        nonlocal layers
+        if isinstance(value, CuratorSettings):
+            own = defaults + Layers.of(value).without(*SYSTEM_KEYS)
+            is_here = value.name and all(locate(name).is_dir() for name in (value.name, value.decoder))
+            if value.url or is_here:  # An adapter may not be trained yet.
+                own = with_curator_defaults(own, {}, getattr(plan.settings, "role", None))
+            added = Layers(tuple(layer for layer in own.layers if layer.source != Source.CONFIG))
+            layers += reduce(Layers.under, reversed(path), added)
+            return value.model_copy(update=dict(own.read(CuratorSettings)))
+        if isinstance(value, Config):
+            return value.model_copy(update=filled(dict(value), path))
+        return {key: filled(inner, (*path, key)) for key, inner in value.items()} if isinstance(value, dict) else value
+
+    return Plan(filled(plan.settings, ()), layers=layers)

@@ -81,3 +81,16 @@ def test_config_show_takes_any_commands_file(name):
 def test_an_abbreviation_suggests_its_key():
     done = CliRunner().invoke(app, ["train", "sft", "configs/starter/sft.toml", "--set", "lr=1e-3"])
     assert done.exit_code == 2 and "did you mean learning_rate?" in " ".join(done.output.split())
+
+
+@pytest.mark.parametrize(
+    ("config", "key", "value"),
+    [
+        ("appworld/label", "teacher.prompt", "prompts/factorized_curator/joint_v1.txt"),
+        ("starter/label", "teacher.temperature", 1.0),
+        ("starter/guided", "guide.curator.prompt", "prompts/starter/joint_v1.txt"),
+        ("starter/sft", "curator.prompt", "prompts/starter/joint_v1.txt"),
+    ],
+)
+def test_a_curator_inside_a_config_is_shown_as_its_command_uses_it(config, key, value):
+    assert show(f"configs/{config}.toml")[key][0] == value
