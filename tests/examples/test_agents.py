@@ -19,7 +19,7 @@ AGENTS, SUPPORT = Path(__file__).with_name("agents"), Path(__file__).parents[2] 
 HINT = "Do the step that you were about to skip."
 MODULES = {
     "langgraph": ("langchain_openai", "langgraph.prebuilt", "openai.resources.chat"),
-    "pydantic_ai": ("pydantic_ai.models.openai", "openai.resources.responses"),
+    "pydantic_ai": ("pydantic_ai.models.openai",),
     "anthropic": ("anthropic.resources.beta",),
 }
 

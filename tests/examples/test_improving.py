@@ -47,7 +47,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.chdir(shutil.copytree(ROOT / "examples/support", tmp_path / "support"))
-    with warm_python(tmp_path, "agents", "openai.resources.responses") as python:
+    with warm_python(tmp_path, "agents") as python:
         for name, command in (("python", python), ("curator", shlex.join([sys.executable, "-m", "curator"]))):
             (programs / name).write_text(f'#!/bin/sh\nexec {command} "$@"')
             (programs / name).chmod(0o755)

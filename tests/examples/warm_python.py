@@ -19,6 +19,8 @@ def serve(address, *modules):
     gc.disable()
     for name in modules:
         importlib.import_module(name)
+    if openai := sys.modules.get("openai"):
+        assert openai.AsyncOpenAI(api_key="none").responses  # Its modules load on first use.
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
