@@ -74,12 +74,12 @@ class ActorArms:
         def play_untrained() -> list[Path]:
             return [self._campaign.episodes(split, self._actor) for split in self.splits]
 
-        arms = {re.sub(r"\W+", "_", f"arm {name.lower()}"): partial(validate, name) for name in self._trainings}
+        arms = {re.sub(r"\W+", "_", f"arm {name.lower()}"): partial(validate, name) for name in self._config.arms}
         return {"untrained": play_untrained, **arms}
 
     @cached_property
     def trained(self) -> dict[str, Arm]:
-        return {name: train() for name, train in self._trainings.items()}
+        return {name: self._trainings[name]() for name in self._config.arms}
 
     @cached_property
     def _budget(self) -> int:

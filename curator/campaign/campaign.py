@@ -59,6 +59,7 @@ from replay.worlds.splits import training_tasks, uses_of_tasks
 
 T = TypeVar("T")
 _Command = Callable[..., Coroutine[Any, Any, T]]
+ARMS_ON_DEV = "actor_arms_dev"
 _MARKER = "campaign.json"
 _EVERY_NTH_SCENARIO = 4
 
@@ -95,7 +96,7 @@ class Campaign:
         if arms := self.arms:
             first |= {"half_of_labels": lambda: self.half_of_labels, "rest_of_labels": lambda: self.rest_of_labels}
             first |= arms.goals
-            first["actor_arms"], last["actor_arms_dev"] = lambda: arms.chosen, lambda: arms.examined
+            first["actor_arms"], last[ARMS_ON_DEV] = lambda: arms.chosen, lambda: arms.examined
         return {**first, **adapters, **last}
 
     @cached_property

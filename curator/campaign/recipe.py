@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import astuple, dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -74,7 +74,11 @@ class OwnRecipe(Config):
     )
 
 
+ActorArm = Literal["CANOPY", "Own passes", "Repairs", "Repairs, then CANOPY"]
+
+
 class ActorArmsConfig(Config):
+    arms: list[ActorArm] = Field(default=[*get_args(ActorArm)], min_length=1, description="The arms to train.")
     distil: dict[str, Any] = Field(default={}, description="A config of `curator actor distil`.")
     also: list[str] = Field(default=[], description="Splits that the arms play beside validation and Dev.")
 

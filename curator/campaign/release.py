@@ -3,7 +3,8 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import astuple
 from pathlib import Path
 
@@ -31,6 +32,8 @@ _RECEIPT = "release"
 _RESULTS = ("validation", "dev", "training", "campaign.json", "actors")
 _TOKENIZER = shutil.ignore_patterns("tokenizer*", "vocab.json", "merges.txt", "*.jinja", "*_tokens*.json")
 _MADE = (".json", ".jsonl", ".jinja", ".safetensors", "/README.md", "/tables.md")
+_Models = dict[str, tuple[Path, str]]
+"""By its place in the release, each model's folder and the stage that made it."""
 
 
 class Outcome(Record):
@@ -57,10 +60,23 @@ def check_release(campaign: Campaign, root: Path) -> None:
 
 
 def release(campaign: Campaign, root: Path) -> Outcome:
-    """Files in `root` that the campaign does not make are left as they are."""
-    earlier = _released(root)
+    with _releasing(root) as (draft, origins):
+        _lay_out_actor(campaign, draft, origins)
+        return _lay_out_curators(campaign, draft, origins)
+
+
+def release_actor(campaign: Campaign, root: Path) -> None:
+    """The chosen arm and the results of all arms, which need no curator."""
+    with _releasing(root) as (draft, origins):
+        _lay_out_actor(campaign, draft, origins)
+
+
+@contextmanager
+def _releasing(root: Path) -> Iterator[tuple[Path, dict[str, str]]]:
+    """Gives an empty folder to fill, and a table for the origin of each place in it. Other files in `root` stay."""
+    earlier, origins = _released(root), dict[str, str]()
     with merging(root, _RECEIPT, earlier) as draft:
-        outcome, origins = _lay_out(campaign, draft)
+        yield draft, origins
         files = {
             file.relative_to(draft).as_posix(): origin
             for place, origin in origins.items()
@@ -70,7 +86,6 @@ def release(campaign: Campaign, root: Path) -> Outcome:
         if path not in files:  # Such as the curve of an adapter that the campaign no longer trains.
             (root / path).unlink()
     manifest.record(root, "canopy-curator", files)
-    return outcome
 
 
 def _released(root: Path) -> set[Fingerprint]:
@@ -82,10 +97,22 @@ def _present(root: Path, places: Iterable[str]) -> set[Fingerprint]:
     return {(Path(place, file).as_posix(), found) for place in places for file, found in fingerprints(root / place)}
 
 
-def _lay_out(campaign: Campaign, root: Path) -> tuple[Outcome, dict[str, str]]:
-    """Fill the empty folder `root`. Also returns the origin of each place in it."""
-    origins, home = dict.fromkeys(_results(campaign.config), _ORIGIN), Path("results", campaign.config.name)
-    pools, summaries = {}, {}
+def _lay_out_actor(campaign: Campaign, root: Path, origins: dict[str, str]) -> None:
+    if not (arms := campaign.arms):
+        return
+    name = campaign.config.name
+    results = write_arm_results(arms, root / (home := Path("results", name, "actors")))
+    origins[home.as_posix()] = _ORIGIN
+    if weights := arms.trained[arms.chosen].weights:
+        place = f"adapters/{name}/actor" if name else "adapters/trained_actor"
+        provenance = _copy(campaign, weights, root, place, _names(_starter_models(campaign)))
+        write_actor_card(root / place, provenance, f"{results.describe_chosen()} `{home}` has the rows.")
+        origins[place] = f"{_ORIGIN}, stage {arms.chosen}"
+
+
+def _lay_out_curators(campaign: Campaign, root: Path, origins: dict[str, str]) -> Outcome:
+    origins |= dict.fromkeys(_results(campaign.config), _ORIGIN)
+    home, pools, summaries = Path("results", campaign.config.name), {}, {}
     for split, folder in {"validation": campaign.validation, "dev": campaign.dev}.items():
         (results := root / home / split).mkdir(parents=True)
         with read_run(folder) as run:
@@ -97,18 +124,11 @@ def _lay_out(campaign: Campaign, root: Path) -> tuple[Outcome, dict[str, str]]:
             write_atomically(results / "tables.md", [tables.encode()])
         origins[f"{home}/{split}"] = f"{_ORIGIN}, stage {split}"
 
-    arms = campaign.arms and write_arm_results(campaign.arms, root / home / "actors")
-    models = _models(campaign)
-    names = {portable_path(str(source)): place for place, (source, _) in models.items()}
+    models = _curators(campaign) | _starter_models(campaign)
     for place, (source, stage) in models.items():
-        # An adapter's tokenizer is its base's, and may be as large as the adapter.
-        is_slim = campaign.config.name and (source / "adapter_config.json").exists()
-        shutil.copytree(source, root / place, ignore=_TOKENIZER if is_slim else None)
-        provenance = _relocate(root / place, root, names)
+        provenance = _copy(campaign, source, root, place, _names(models))
         if provenance.system:
             write_card(root / place, provenance, _result(provenance, summaries["dev"], home))
-        elif arms and stage == arms.chosen:
-            write_actor_card(root / place, provenance, f"{arms.describe_chosen()} `{home}/actors` has the rows.")
         origins[place] = f"{_ORIGIN}, stage {stage}"
 
     (curves := root / home / "training").mkdir()
@@ -117,7 +137,18 @@ def _lay_out(campaign: Campaign, root: Path) -> tuple[Outcome, dict[str, str]]:
     seconds = {name: receipt.seconds for name, receipt in campaign.stages.receipts.items()}
     outcome = Outcome(chosen=campaign.chosen, abstain_below=campaign.threshold, pools=pools, seconds=seconds)
     write_record(root / home / "campaign.json", outcome)
-    return outcome, origins
+    return outcome
+
+
+def _copy(campaign: Campaign, source: Path, root: Path, place: str, names: dict[str, str]) -> Provenance:
+    # An adapter's tokenizer is its base's, and may be as large as the adapter.
+    is_slim = campaign.config.name and (source / "adapter_config.json").exists()
+    shutil.copytree(source, root / place, ignore=_TOKENIZER if is_slim else None)
+    return _relocate(root / place, root, names)
+
+
+def _names(models: _Models) -> dict[str, str]:
+    return {portable_path(str(source)): place for place, (source, _) in models.items()}
 
 
 def _results(config: CampaignConfig) -> list[str]:
@@ -128,30 +159,29 @@ def _place_of(adapter: str) -> str:
     return f"adapters/{OWN}" if adapter == OWN else f"adapters/{GRPO if adapter in ARMS else SUPERVISED}/{adapter}"
 
 
-def _models(campaign: Campaign) -> dict[str, tuple[Path, str]]:
-    """By its place in the release, each model's folder and the stage that made it."""
-    models: dict[str, tuple[Path, str]] = {}
-    if (arms := campaign.arms) and (weights := arms.trained[arms.chosen].weights):
-        place = f"{campaign.config.name}/actor" if campaign.config.name else "trained_actor"
-        models[f"adapters/{place}"] = weights, arms.chosen
+def _curators(campaign: Campaign) -> _Models:
     if campaign.config.name:
-        return models | _chosen_curator(campaign, f"adapters/{campaign.config.name}/curator")
+        return _chosen_curator(campaign, f"adapters/{campaign.config.name}/curator")
+    models: _Models = {}
     for name in campaign.adapters:
         folder = Path(campaign.adapter(name))
         if name in ARMS:
             models |= {f"{_place_of(name)}/{part.name}": (part, name) for part in folder.iterdir()}
         else:
             models[_place_of(name)] = folder, name
-    if campaign.built:  # Full-size actors stay where they were trained.
-        models |= {f"adapters/{name}": (campaign.built / name, "build") for name in ("base", "actor")}
-        trained = (campaign.canopy / "steps").iterdir() if campaign.canopy else ()
-        models |= {
-            f"adapters/canopy/step_{folder.name}": (folder, "canopy") for folder in trained if folder.name.isdigit()
-        }
     return models
 
 
-def _chosen_curator(campaign: Campaign, place: str) -> dict[str, tuple[Path, str]]:
+def _starter_models(campaign: Campaign) -> _Models:
+    """Full-size actors stay where they were trained."""
+    if campaign.config.name or not campaign.built:
+        return {}
+    models = {f"adapters/{name}": (campaign.built / name, "build") for name in ("base", "actor")}
+    trained = (campaign.canopy / "steps").iterdir() if campaign.canopy else ()
+    return models | {f"adapters/canopy/step_{step.name}": (step, "canopy") for step in trained if step.name.isdigit()}
+
+
+def _chosen_curator(campaign: Campaign, place: str) -> _Models:
     """A joint curator is the folder itself. A factorized one has a folder for each part, as GRPO leaves it."""
     stages = [name for name in astuple(TRAINED[campaign.chosen]) if name]
     parts = [(Path(campaign.adapter(name)), name) for name in stages]

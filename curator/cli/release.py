@@ -8,8 +8,8 @@ from typer import Argument, Exit, Option, Typer
 
 from curator.campaign import manifest
 from curator.campaign.arm_results import ArmResults
-from curator.campaign.campaign import open_campaign
-from curator.campaign.release import check_release, release
+from curator.campaign.campaign import ARMS_ON_DEV, open_campaign
+from curator.campaign.release import check_release, release, release_actor
 from curator.cli.launch import as_rank_zero
 from curator.cli.options import PLAY, ConfigFile, Json, takes
 from curator.cli.report import print_summary
@@ -45,20 +45,26 @@ def campaign(
         if stage and stage not in it.goals:
             raise BadInput(f"there is no stage {stage!r}. The stages are: {', '.join(it.goals)}")
         root = into or it.out / "release"
-        if not stage:
+        if releases := stage in (None, ARMS_ON_DEV):
             check_release(it, root)
         for name in [stage] if stage else it.goals:
             it.goals[name]()
         result: dict[str, object] = {"ran": it.stages.ran}
         if not stage:
             result |= {"release": str(root), "dev": str(it.dev), **release(it, root).model_dump()}
-            result |= {"actor_arms": arms.model_dump()} if (arms := it.arms and ArmResults.of(it.arms)) else {}
+        elif releases:
+            release_actor(it, root)
+        if arms := releases and it.arms and ArmResults.of(it.arms):
+            result |= {"release": str(root), "actor_arms": arms.model_dump()}
     result["reused"] = it.stages.reused
     note(f"Reused {len(it.stages.reused)} of {len(it.stages.receipts)} stages.")
     if as_json:
         print_json(result)
     elif stage:
         say(f"{stage} is done. Stages run: {', '.join(it.stages.ran) or 'none, as all were up to date'}.")
+        if arms:
+            console.print(Markdown(arms.to_markdown()))
+            say(f"The release: {root}")
     else:
         with read_run(it.dev) as run:
             print_summary(summarise(rows_of(run)), list(run.header.notes.values()), "table")

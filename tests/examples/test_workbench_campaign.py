@@ -33,15 +33,19 @@ def campaign(curator, office_tasks, tmp_path):
         **{f"grpo.{arm}.train.failures_per_step": 1 for arm in ("Joint-DPO", "R2-DPO")},
     }
     flags = ["--out", tmp_path / "out", *(f"--set={key}={value}" for key, value in tiny.items()), "--json"]
-    return lambda status=0: curator("campaign", bundled("configs/workbench/campaign.toml"), *flags, status=status)
+    config = bundled("configs/workbench/campaign.toml")
+    return lambda *more, status=0: curator("campaign", config, *flags, *more, status=status)
 
 
 def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(campaign, curator, monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         patch.setattr("actor_rl.trainer.metrics_log.MetricsLog.draw", lambda *_: signal.raise_signal(signal.SIGINT))
         campaign(status=130)
+    alone = json.loads(campaign("--stage=actor_arms_dev", '--set=actor_arms.arms=["Repairs"]').stdout)
+    assert "rest of the labels of Granite" in alone["reused"] and list(alone["actor_arms"]["tokens"]) == ["Repairs"]
+    assert [folder.name for folder in Path(alone["release"], "adapters/workbench").iterdir()] == ["actor"]
     result = json.loads(campaign().stdout)
-    assert "rest of the labels of Granite" in result["reused"] and result["ran"][0] == "canopy alone"
+    assert "distilled from repairs" in result["reused"] and result["ran"][0] == "canopy alone"
 
     trained = [name for name in ("joint_dpo", "Joint-DPO", "decoder_dpo", "R2-DPO") if name in result["ran"]]
     assert trained in (["joint_dpo", "Joint-DPO"], ["decoder_dpo", "R2-DPO"]), "only the better form goes on"
