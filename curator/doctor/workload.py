@@ -87,7 +87,12 @@ class Workload:
         elif isinstance(config, PlaySettings):
             self._play(chosen, _SOME)
             if isinstance(config, RunSettings) and (config.curator.name or config.curator.url):
-                self.curators.append(Asking(config.curator, _SOME))
+                self._ask(config.curator, _SOME)
+
+    def _ask(self, curator: CuratorSettings, failures: int, subject: str = "curator") -> None:
+        """A script has no model to try."""
+        if not is_script(curator):
+            self.curators.append(Asking(curator, failures, subject))
 
     def _play(self, chosen: Choices, episodes: int, tasks: str = "") -> None:
         """An actor that several stages use is rehearsed once."""
@@ -103,15 +108,14 @@ class Workload:
         episodes = train.steps * train.group_size * (min(train.tasks_per_step, tasks) or tasks)
         self._play(chosen, episodes, train.tasks)
         if config.guide and (config.guide.curator.name or config.guide.curator.url):
-            self.curators.append(Asking(config.guide.curator, episodes // train.group_size))
+            self._ask(config.guide.curator, episodes // train.group_size)
         self.trainings.append(Training("canopy", ActorConfig, chosen, episodes))
 
     def _label(self, chosen: Choices, config: LabelConfig) -> int:
         """Returns the most failures that there can be."""
         episodes = _count(chosen, config.tasks) * config.episodes
         self._play(chosen, episodes * (1 + _BRANCHES * (config.candidates + 1)), config.tasks)
-        if not is_script(config.teacher):
-            self.curators.append(Asking(as_teacher(config.teacher), episodes * config.candidates, "teacher"))
+        self._ask(as_teacher(config.teacher), episodes * config.candidates, "teacher")
         return episodes
 
     def _evaluation(self, chosen: Choices, config: EvalConfig) -> None:
