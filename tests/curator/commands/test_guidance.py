@@ -2,13 +2,13 @@
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
 from actor_rl.trainer.policy_gradient import Learner, hint_weights
 from benchmarks.rig import serve_chat
 from curator.commands.actor import train_actor
 from curator.curators.plugins import OwnCurator
-from curator.curators.provenance import weights_digest
 from curator.starter.teacher import ScriptedTeacher
 from replay.errors import BadInput, Fault
 from replay.files import bundled
@@ -49,7 +49,10 @@ async def test_a_resumed_guided_run_equals_an_unbroken_one(job, metrics, stop_at
     with pytest.raises(stop_at.Stopped):
         await train_actor(*job("guided", tmp_path / "b", stop_at(1), **chosen))
     first, second = await train_actor(*job("guided", tmp_path / "b", **chosen))
-    assert weights_digest(tmp_path / "a/final") == weights_digest(tmp_path / "b/final")
+    # A hinted token is weighed by the sampler's probability, whose last bits depend on what shared its batch.
+    torch.testing.assert_close(
+        *(load_file(tmp_path / own / "final/model.safetensors") for own in "ab"), atol=1e-4, rtol=0
+    )
     assert second["tokens_total"] == first["tokens"] + second["tokens"] == metrics(tmp_path / "a")[-1]["tokens_total"]
     with pytest.raises(BadInput, match=r"guide\.branches was 3"):
         await train_actor(*job("guided", tmp_path / "b", **chosen | {"guide.branches": 2}))
