@@ -78,7 +78,9 @@ ActorArm = Literal["CANOPY", "Own passes", "Repairs", "Repairs, then CANOPY"]
 
 
 class ActorArmsConfig(Config):
-    arms: list[ActorArm] = Field(default=[*get_args(ActorArm)], min_length=1, description="The arms to train.")
+    arms: list[ActorArm] = Field(
+        default=[*get_args(ActorArm)], min_length=1, description="The arms to train. A tie goes to the earlier."
+    )
     distil: dict[str, Any] = Field(default={}, description="A config of `curator actor distil`.")
     also: list[str] = Field(default=[], description="Splits that the arms play beside validation and Dev.")
 

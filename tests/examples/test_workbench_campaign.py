@@ -14,7 +14,7 @@ from curator.curators.protocol import GENERAL_PROMPTS
 from replay.files import bundled
 from tests.examples.tiny_granite import write_tiny_granite
 
-ARMS = ["CANOPY", "Own passes", "Repairs", "Repairs, then CANOPY"]
+ARMS = ["Repairs", "Repairs, then CANOPY", "Own passes", "CANOPY"]
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(camp
     assert "rest of the labels of Granite" in alone["reused"] and list(alone["actor_arms"]["tokens"]) == ["Repairs"]
     assert [folder.name for folder in Path(alone["release"], "adapters/workbench").iterdir()] == ["actor"]
     result = json.loads(campaign().stdout)
-    assert "distilled from repairs" in result["reused"] and result["ran"][0] == "canopy alone"
+    assert "distilled from repairs" in result["reused"] and result["ran"][0] == "canopy after repairs"
 
     trained = [name for name in ("joint_dpo", "Joint-DPO", "decoder_dpo", "R2-DPO") if name in result["ran"]]
     assert trained in (["joint_dpo", "Joint-DPO"], ["decoder_dpo", "R2-DPO"]), "only the better form goes on"
