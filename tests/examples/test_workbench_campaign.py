@@ -45,7 +45,7 @@ def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(camp
     assert "rest of the labels of Granite" in alone["reused"] and list(alone["actor_arms"]["tokens"]) == ["Repairs"]
     assert [folder.name for folder in Path(alone["release"], "adapters/workbench").iterdir()] == ["actor"]
     result = json.loads(campaign().stdout)
-    assert "distilled from repairs" in result["reused"] and result["ran"][0] == "canopy after repairs"
+    assert "distilled from repairs" in result["reused"] and result["ran"][0] == "distilled from half of the repairs"
 
     trained = [name for name in ("joint_dpo", "Joint-DPO", "decoder_dpo", "R2-DPO") if name in result["ran"]]
     assert trained in (["joint_dpo", "Joint-DPO"], ["decoder_dpo", "R2-DPO"]), "only the better form goes on"
