@@ -52,7 +52,7 @@ class Clues:
 
 
 def find_clues(failures: Sequence[Failure], *, reasons: bool) -> dict[Failure, Clues]:
-    """Only the scenarios of these failures are read, one at a time."""
+    """Whole episodes are held for one scenario at a time. Of the other passes, only their words are kept."""
     scenarios, passed, cues = defaultdict(list), defaultdict(list), Cues()
     for failure in failures:
         if trajectory := failure.trajectory():
