@@ -11,6 +11,7 @@ from transformers import PreTrainedModel
 from actor_rl.models.architecture import shortcuts
 from actor_rl.models.tree_attention import Attention, inputs_with
 from actor_rl.samplers.cached_attention import Decoding, Reading
+from actor_rl.samplers.few_rows import weights_on_the_left
 from actor_rl.samplers.prefix_cache import PrefixCache, Segment
 from replay.settings.schema import ModelSettings
 
@@ -129,7 +130,8 @@ def _decode(
 def _forward(
     model: PreTrainedModel, ids: list[list[int]], positions: list[list[int]], attention: Attention
 ) -> torch.Tensor:
-    logits: torch.Tensor = model(
-        **inputs_with(model, ids, positions, attention), use_cache=False, logits_to_keep=1
-    ).logits
+    with weights_on_the_left(model):
+        logits: torch.Tensor = model(
+            **inputs_with(model, ids, positions, attention), use_cache=False, logits_to_keep=1
+        ).logits
     return logits[:, -1]

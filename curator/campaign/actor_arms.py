@@ -83,7 +83,7 @@ class ActorArms:
 
     @cached_property
     def _budget(self) -> int:
-        return sum(_written_in(Path(folder)) for folder in self._campaign.labels)
+        return self._config.tokens or sum(_written_in(Path(folder)) for folder in self._campaign.labels)
 
     @cached_property
     def chosen(self) -> str:
@@ -124,17 +124,20 @@ class ActorArms:
         return found
 
     def _retries(self, budget: int) -> Path:
-        """A run of unaided episodes, in rounds. The last round has as many tasks as the rest of the budget pays for."""
+        """A run of unaided episodes, in rounds. The last round has as many tasks as the rest of the budget pays for.
+
+        The first round shows what one costs. Those that follow are played together, so that they share their prefixes.
+        """
         campaign, task_ids = self._campaign, self._campaign.tasks["train"]
 
         def work(table: Table) -> int:
             setup, out = campaign.setup(table), Path(table["out"])
             rounds = written = 0
             while written < budget:
-                share = min((budget - written) / (written / rounds), 1) if rounds else 1
-                rounds += 1
-                played = campaign.play(play_tasks, setup, out, spread(task_ids, share), rounds)
-                if played.faults or share < 1:
+                affordable = (budget - written) / (written / rounds) if rounds else 1
+                rounds += max(int(affordable), 1)
+                played = campaign.play(play_tasks, setup, out, spread(task_ids, min(affordable, 1)), rounds)
+                if played.faults or affordable < 1:
                     return len(played.faults)
                 with read_run(out) as run:
                     written = _written(map(run.find, played.ids))

@@ -81,6 +81,9 @@ class ActorArmsConfig(Config):
     arms: list[ActorArm] = Field(
         default=[*get_args(ActorArm)], min_length=1, description="The arms to train. A tie goes to the earlier."
     )
+    tokens: int = Field(
+        default=0, ge=0, description="What the actor may write in an arm. With 0, as much as it wrote in labelling."
+    )
     distil: dict[str, Any] = Field(default={}, description="A config of `curator actor distil`.")
     also: list[str] = Field(default=[], description="Splits that the arms play beside validation and Dev.")
 
