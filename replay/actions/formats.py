@@ -9,7 +9,7 @@ from replay.actions.code import cut_after_code, extract_code
 from replay.actions.shell import command_in
 from replay.actions.text_calls import as_plain_chat, with_calls_read
 from replay.actions.thinking import cut_at_stop, strip_thinking
-from replay.actions.tool_calls import tool_step, with_ids
+from replay.actions.tool_calls import fields_from, tool_step, with_ids
 from replay.protocols import Action, Facts, Outcome, Reply, Request
 from replay.records import Step
 from replay.settings.prompts import Prompt
@@ -64,8 +64,7 @@ def with_outcome(step: Step, outcome: Outcome) -> Step:
     answers = [{"result": result.text, "failed": result.failed} for result in outcome.results]
     answers += [{"result": outcome.output, "failed": True}] * (len(step.calls) - len(answers))
     calls = [call.model_copy(update=answer) for call, answer in zip(step.calls, answers, strict=True)]
-    answered = tool_step(step.reply, calls, wrote=outcome.wrote, followup=outcome.followup)
-    return step.model_copy(update={key: getattr(answered, key) for key in answered.model_fields_set})
+    return step.model_copy(update=fields_from(calls) | {"wrote": outcome.wrote, "followup": list(outcome.followup)})
 
 
 def _usage(reply: Reply) -> dict[str, Any]:

@@ -71,12 +71,15 @@ def show_call(call: Call) -> str:
 
 
 def tool_step(reply: str, calls: Sequence[Call], **fields: Any) -> Step:
-    """A step whose `code`, `output` and `failed` follow from its calls. `fields` are its other fields."""
-    return Step(
-        reply=reply,
-        code="\n".join(map(show_call, calls)),
-        output="\n".join(call.result for call in calls if call.result is not None),
-        failed=any(call.failed for call in calls),
-        calls=list(calls),
-        **fields,
-    )
+    """`fields` are those of the step's that do not follow from its calls."""
+    return Step(reply=reply, **fields_from(calls), **fields)
+
+
+def fields_from(calls: Sequence[Call]) -> dict[str, Any]:
+    """The fields of a step that follow from its calls."""
+    return {
+        "code": "\n".join(map(show_call, calls)),
+        "output": "\n".join(call.result for call in calls if call.result is not None),
+        "failed": any(call.failed for call in calls),
+        "calls": list(calls),
+    }

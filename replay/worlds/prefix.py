@@ -71,6 +71,8 @@ async def run_again(execute: Execute, step: Step, fresh: FreshValues | None) -> 
 
 async def run_on(execute: Execute, action: Action, fresh: FreshValues) -> Outcome:
     """A new step. The actor has read the record's ids and times, and the world knows only its own."""
+    if not fresh:
+        return await execute(action)
     outcome = await execute(_renewed(action, fresh))
     return replace(outcome, results=[replace(one, text=fresh.restore(one.text)) for one in outcome.results])
 

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from replay.limits import MAX_REASON_CHARS
-from replay.records import Verdict
 from replay.secrets import mask
 
 
-def verdict_of(given: Any) -> Verdict:
-    """From true or false, a score, or a mapping with `passed`, `score` or both, and perhaps a `reason`.
+def verdict_fields(given: Any) -> dict[str, Any]:
+    """Those of a `Verdict`, from true or false, a score, or a mapping with `passed`, `score` or both, and perhaps a `reason`.
 
     A score alone passes at 1. Raises `ValueError` with what is wrong.
     """
@@ -18,7 +17,7 @@ def verdict_of(given: Any) -> Verdict:
         if (score := _score(given)) is None:
             kinds = "true, false or a number from 0 to 1, or a dict with `passed` or `score`"
             raise ValueError(f"check must return {kinds}, not {given!r:.200}")
-        return Verdict(passed=score == 1, score=score)
+        return {"passed": score == 1, "score": score}
     passed, score = given.get("passed"), given.get("score")
     if passed is None and score is None:
         raise ValueError(f"a verdict needs `passed` or `score`, and {given!r:.200} has neither")
@@ -26,7 +25,7 @@ def verdict_of(given: Any) -> Verdict:
         raise ValueError(f"`passed` must be true or false, not {passed!r:.200}")
     if (score := _score(passed if score is None else score)) is None:
         raise ValueError(f"`score` must be a number from 0 to 1, not {given['score']!r:.200}")
-    return Verdict(passed=score == 1 if passed is None else bool(passed), score=score, reason=_reason(given))
+    return {"passed": score == 1 if passed is None else bool(passed), "score": score, "reason": _reason(given)}
 
 
 def _score(given: Any) -> float | None:

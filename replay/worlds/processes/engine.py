@@ -99,7 +99,7 @@ class ProcessEngine(ABC):
             taken = loop.time() - began
             if taken >= _SLOW_STEP_SECONDS and self._slow_places:
                 slow, self._slow_places = True, self._slow_places - 1
-            if slow or self.only_waits(process):
+            if slow or process.has_answered or self.only_waits(process):
                 has_core = False
                 self._cores.release()
             else:

@@ -5,12 +5,14 @@ import json
 import socket
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from replay.limits import MAX_RECORD_BYTES
 
 Message = dict[str, Any]
 _LENGTH = struct.Struct("!I")
+_SHORT_BYTES = 2**14
 
 
 class Lost(Exception):
@@ -37,28 +39,36 @@ class Process:
     def closed(self) -> bool:
         return self._channel.fileno() < 0
 
+    @property
+    def has_answered(self) -> bool:
+        """Whether the answer to a call only waits to be read."""
+        with suppress(OSError):
+            return not self._busy or bool(self._channel.recv(1, socket.MSG_PEEK))
+        return False
+
     async def greet(self, seconds: float) -> None:
         self.pid = (await self.call(None, seconds))["pid"]
 
     async def call(self, request: Message | None, seconds: float) -> Message:
         """One call at a time. The process is closed if anything goes wrong, cancellation included."""
         self._busy = True
-        exchange = asyncio.ensure_future(self._exchange(request))
+        loop, limit = asyncio.get_running_loop(), asyncio.timeout(None)
+        # The moment more is for reading an answer that came in time while this loop was held up.
+        timer = loop.call_later(seconds, lambda: limit.reschedule(loop.time() + 0.1))
         try:
-            # The second wait reads an answer that came in time while this loop was held up.
-            for patience in (seconds, 0.1):
-                await asyncio.wait([exchange], timeout=patience)
-                if exchange.done():
-                    return exchange.result()
-            raise Overdue(f"no answer within {seconds:g} s")
-        except BaseException:
+            async with limit:
+                return await self._exchange(request)
+        except BaseException as error:
             # The loop must let go of the descriptor before it is closed, as its number is soon reused.
-            exchange.cancel()
             if not self.closed:
-                asyncio.get_running_loop().remove_reader(self._channel)
-                asyncio.get_running_loop().remove_writer(self._channel)
+                loop.remove_reader(self._channel)
+                loop.remove_writer(self._channel)
             self.close()
+            if isinstance(error, TimeoutError):
+                raise Overdue(f"no answer within {seconds:g} s") from error
             raise
+        finally:
+            timer.cancel()
 
     def tell(self, request: Message, descriptors: list[int]) -> bool:
         """Send a short request that gets no answer on this channel. False if the channel is full."""
@@ -100,10 +110,11 @@ class Process:
         try:
             if request is not None:
                 await asyncio.get_running_loop().sock_sendall(self._channel, _frame(request))
-            (size,) = _LENGTH.unpack(await self._read(_LENGTH.size))
+            data = await self._read(bytearray(), _LENGTH.size)
+            (size,) = _LENGTH.unpack_from(data)
             if size > MAX_RECORD_BYTES:
                 raise Lost(f"it sent {size} bytes, past the limit of {MAX_RECORD_BYTES >> 20} MiB")
-            reply = json.loads(await self._read(size))
+            reply = json.loads((await self._read(data, _LENGTH.size + size))[_LENGTH.size :])
         except (OSError, EOFError) as error:
             self._busy = False  # It is dead, and its pid may be another's by now.
             raise Lost("its process died") from error
@@ -116,14 +127,14 @@ class Process:
             raise Refused(str(reply["error"]))
         return reply
 
-    async def _read(self, size: int) -> bytes:
-        data = bytearray()
+    async def _read(self, data: bytearray, size: int) -> bytearray:
+        """Until `data` has at least that size. A short answer comes whole with its length."""
         while len(data) < size:
-            part = await asyncio.get_running_loop().sock_recv(self._channel, size - len(data))
+            part = await asyncio.get_running_loop().sock_recv(self._channel, max(size - len(data), _SHORT_BYTES))
             if not part:
                 raise EOFError
             data += part
-        return bytes(data)
+        return data
 
 
 def _frame(message: Message) -> bytes:

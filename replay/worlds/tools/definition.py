@@ -1,5 +1,6 @@
 """A user's class, read and checked: its tasks and its tools."""
 
+import inspect
 import json
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
@@ -55,6 +56,12 @@ class Definition:
     def gives_schemas(self) -> bool:
         """Whether it has `tools` and `call`. Its tools are then known only once a task is open."""
         return all(callable(getattr(self.world, name, None)) and name not in self.tools for name in ("tools", "call"))
+
+    @cached_property
+    def check_parameters(self) -> list[str]:
+        """Less `self`."""
+        takes_self = inspect.isfunction(inspect.getattr_static(self.world, "check"))
+        return [*inspect.signature(self.world.check).parameters][takes_self:]  # type: ignore[attr-defined]
 
     @cached_property
     def data_hash(self) -> str:

@@ -27,7 +27,7 @@ from replay.worlds.tools.watch.searches import hide_searches
 from replay.worlds.tools.watch.system_calls import report_to
 from replay.worlds.tools.worker import Arguments, Made, Refused, Session, require_object
 from replay.worlds.tools.world_class import unpack_live
-from replay.worlds.verdicts import verdict_of
+from replay.worlds.verdicts import verdict_fields
 
 
 def prepare(world: Message) -> "_Opener":
@@ -62,6 +62,7 @@ class _Opener:
             if self._definition.data_hash != world["data"]:
                 title = self._definition.world.__name__
                 raise ValueError(f"{title}.tasks() gives other tasks each time. Seed what is random in it.")
+            _ = self._definition.check_parameters  # Once, and not in every fork.
             self._found = holdings(ours) | {"blind": self._blind}
         return self._found
 
@@ -82,8 +83,7 @@ class OwnSession(Session):
             raise ValueError("tools() gives no tool")
         if twice := self._given.keys() & definition.tools.keys():
             raise ValueError(f"{min(twice)} is both a method with @curator.tool and a schema from tools()")
-        self._messages = [{"role": "system", "content": fields.system}] if fields.system else list[Message]()
-        self._messages.append({"role": "user", "content": fields.instruction[0]})
+        self._steps: list[tuple[str, Sequence[Made]]] = []
 
     def tools(self) -> list[Tool]:
         methods = [tool.schema for tool in self._definition.tools.values()]
@@ -103,21 +103,31 @@ class OwnSession(Session):
 
     def after_step(self, answer: str, made: Sequence[Made]) -> Message:
         self._last_text = answer or self._last_text
-        self._messages += _as_messages(answer, made, len(self._messages))
+        self._steps.append((answer, made))
         if made or not self._later:
             return {"ending": None if made else "completed"}
-        self._messages.append({"role": "user", "content": self._later.pop(0)})
-        return {"ending": None, "followup": self._messages[-1:]}
+        return {"ending": None, "followup": [{"role": "user", "content": self._later.pop(0)}]}
 
     def check(self) -> Message:
-        """The conversation holds no hint, so that a judge treats HINT and BASE alike."""
-        parameters = inspect.signature(self.instance.check).parameters
+        parameters = self._definition.check_parameters
         if "messages" not in parameters:
             given = self.instance.check(self._last_text)
         else:
             reply = dict.fromkeys([name for name in parameters if name != "messages"][:1], self._last_text)
-            given = self.instance.check(**reply, messages=copy.deepcopy(self._messages))
-        return verdict_of(self._finished(given)).model_dump()
+            given = self.instance.check(**reply, messages=self._conversation())
+        return verdict_fields(self._finished(given))
+
+    def _conversation(self) -> list[Message]:
+        """It holds no hint, so that a judge treats HINT and BASE alike."""
+        fields = self._definition.fields[self._task_id]
+        users: list[Message] = [{"role": "user", "content": text} for text in fields.instruction]
+        messages: list[Message] = [{"role": "system", "content": fields.system}] if fields.system else []
+        messages.append(users.pop(0))
+        for answer, made in self._steps:
+            messages += _as_messages(answer, made, len(messages))
+            if users and not made:
+                messages.append(users.pop(0))
+        return messages
 
     def can_fork(self) -> bool:
         """A fork would share open files with its parent, and lack its threads."""

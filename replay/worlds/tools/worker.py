@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from replay.errors import Fault
-from replay.secrets import mask
+from replay.secrets import SHORTEST, mask
 from replay.worlds.processes.serving import Message, serve
 
 Arguments = dict[str, Any] | str
@@ -81,6 +81,9 @@ class Role:
     def warm(self) -> None:
         module = importlib.import_module(self._setup["module"])
         self._open = module.prepare(self._setup["world"])
+        # What follows is done once, and not in every fork.
+        mask(" " * SHORTEST)
+        self._used = _memory_in_use()
 
     def pause(self) -> None:
         """A world with threads says that it cannot be forked."""
@@ -95,12 +98,13 @@ class Role:
 
     def _answer(self, request: Message) -> Message:
         if request["op"] == "load":
-            return dict(self._open.load())
+            found, self._used = self._open.load(), _memory_in_use()
+            return dict(found)
         if request["op"] == "open":
             self._limits = request["limits"]
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A tool that starts a program needs its exit status.
             signal.signal(signal.SIGALRM, _time_is_up)
-            _cap_memory(self._limits["memory_mb"])
+            _cap_memory(self._used, self._limits["memory_mb"])
             self._session = self._open(request["task"])
             return {"tools": self._session.tools()}
         if request["op"] == "execute":
@@ -150,10 +154,16 @@ def _time_is_up(*_: object) -> NoReturn:
     raise StepTimeout("it ran past engine.step_timeout")
 
 
-def _cap_memory(megabytes: int) -> None:
-    with suppress(OSError, ValueError):  # Only Linux has this file, and a lower limit may be in force.
-        used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_DATA, (used + megabytes * 2**20,) * 2)
+def _memory_in_use() -> int | None:
+    with suppress(OSError):  # Only Linux has this file.
+        return int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    return None
+
+
+def _cap_memory(used: int | None, megabytes: int) -> None:
+    if used is not None:
+        with suppress(OSError, ValueError):  # A lower limit may be in force.
+            resource.setrlimit(resource.RLIMIT_DATA, (used + megabytes * 2**20,) * 2)
 
 
 def _fault_in(error: BaseException) -> Fault | None:

@@ -37,6 +37,7 @@ class Watcher:
         """The paths that an episode looked for, and then wrote."""
         self.turns, self._package, self._separate = turns, str(package), separate
         self._visits: dict[int, Visit] = {}
+        self._kept = 0
         self._door, self.door = socket.socketpair(type=socket.SOCK_DGRAM)
         self._thread = threading.Thread(target=self._run, name="watcher", daemon=True)
         self._thread.start()
@@ -54,9 +55,11 @@ class Watcher:
         """Its process stays known until it is gone. Else its last calls would pass for the import's, which is free."""
         with self.turns.lock:
             self.turns.end(visit)
-            self._visits = {
-                pid: other for pid, other in self._visits.items() if not other.ended or Path(f"/proc/{pid}").exists()
-            }
+            if len(self._visits) > 2 * self._kept:  # Looking at all of them each time would take quadratic time.
+                self._visits = {
+                    pid: other for pid, other in self._visits.items() if not other.ended or Path(f"/proc/{pid}").exists()
+                }
+                self._kept = len(self._visits)
 
     def _reach(self, visit: Visit, what: str) -> bool:
         """Whether the visit may do this outside its process. If not, it has been killed."""

@@ -5,7 +5,8 @@ import pytest
 import curator
 from replay.branching.scheduling import CheckTally
 from replay.errors import CheckFault
-from replay.worlds.verdicts import verdict_of
+from replay.records import Verdict
+from replay.worlds.verdicts import verdict_fields
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_training_stops_past_five_percent(raised, played, planned, stops):
     ],
 )
 def test_each_way_to_give_a_verdict(given, expected):
-    verdict = verdict_of(given)
+    verdict = Verdict(**verdict_fields(given))
     assert (verdict.passed, verdict.score, verdict.reason) == expected
 
 
@@ -84,7 +85,7 @@ def test_each_way_to_give_a_verdict(given, expected):
 )
 def test_what_is_no_verdict_is_refused(given, cause):
     with pytest.raises(ValueError, match=cause):
-        verdict_of(given)
+        verdict_fields(given)
 
 
 def test_a_reason_is_stored_and_may_vary_and_no_curator_sees_it(project):
