@@ -70,13 +70,22 @@ class Decoding:
         self._places = places.to(device)
 
     def next_step(self, rows: Sequence[Sequence[int]]) -> None:
-        """`rows` has the slots of each row that the model is given. A slot that is in none has finished."""
+        """`rows` has the slots of each row that the model is given. A slot that is in none has finished.
+
+        Rows are in the order of the `ends` that they began from.
+        """
         self._step += 1
         row_of = {slot: row for row, slots in enumerate(rows) for slot in slots}
         device, width = self._places.device, self._shared_width + self._copied_width + self._step + 1
         self._row_of = torch.tensor([row_of.get(slot, 0) for slot in range(len(self._places))], device=device)
-        self._slot_of = torch.tensor([slots[0] for slots in rows], device=device)
-        distance = self._places[:, width - 1, None] - self._places[:, :width]
+        firsts = [slots[0] for slots in rows]
+        self._slot_of = torch.tensor(firsts, device=device)
+        self._live_runs = []
+        for states, slots, columns in self._runs:
+            if users := [row for row, slot in enumerate(firsts) if slots.start <= slot < slots.stop]:
+                self._live_runs.append((states, slice(users[0], users[-1] + 1), columns))
+        places = self._places[self._slot_of]
+        distance = places[:, width - 1, None] - places[:, :width]
         self._masks = {
             window: torch.where((distance >= 0) & (distance < window), 0.0, -math.inf)[:, None, None]
             for window in set(self._windows)
@@ -93,18 +102,24 @@ class Decoding:
             self._copy_rows(key)
         own, shared = self._own[layer, :, :, :, : self._copied_width + self._step + 1], self._shared_width
         own[:, :, :, -1] = torch.stack([key, value])[:, self._row_of, :, 0]
-        # [slot, head of keys, head of queries that shares it, channel]
-        asked = query[self._row_of, :, 0].unflatten(1, (key.shape[1], -1)) * (scale or query.shape[3] ** -0.5)
+        # [row, head of keys, head of queries that shares it, channel]
+        asked = query[:, :, 0].unflatten(1, (key.shape[1], -1)) * (scale or query.shape[3] ** -0.5)
 
         scores = self._masks[self._windows[layer]].repeat(1, *asked.shape[1:3], 1)
-        scores[..., shared:] += asked @ own[0].mT
-        for states, slots, columns in self._runs:
-            scores[slots, :, :, columns] += _times(asked[slots], states[layer, 0].mT)
+        scores[..., shared:] += self._times_own(asked, own[0].mT)
+        for states, rows, columns in self._live_runs:
+            scores[rows, :, :, columns] += _times(asked[rows], states[layer, 0].mT)
         weights = scores.softmax(3).to(query.dtype)
-        output = weights[..., shared:] @ own[1]
-        for states, slots, columns in self._runs:
-            output[slots] += _times(weights[slots, :, :, columns], states[layer, 1])
-        return output[self._slot_of].flatten(1, 2)[:, None]
+        output = self._times_own(weights[..., shared:], own[1])
+        for states, rows, columns in self._live_runs:
+            output[rows] += _times(weights[rows, :, :, columns], states[layer, 1])
+        return output.flatten(1, 2)[:, None]
+
+    def _times_own(self, by_row: torch.Tensor, by_slot: torch.Tensor) -> torch.Tensor:
+        """Picking the rows' slots copies them, which pays only if they are few."""
+        if 3 * len(by_row) < len(by_slot):
+            return by_row @ by_slot[self._slot_of]
+        return (by_row[self._row_of] @ by_slot)[self._slot_of]
 
     def _copy_rows(self, key: torch.Tensor) -> None:
         _, heads, _, channels = key.shape
@@ -134,7 +149,7 @@ def _joined(segments: Sequence[Segment]) -> torch.Tensor:
     return segments[0].states if len(segments) == 1 else torch.cat([segment.states for segment in segments], 3)
 
 
-def _times(by_slot: torch.Tensor, by_head: torch.Tensor) -> torch.Tensor:
-    """One product for each head, over all slots. Broadcasting would copy `by_head` for each slot."""
-    product: torch.Tensor = by_slot.transpose(0, 1).flatten(1, 2) @ by_head
-    return torch.unflatten(product, 1, (len(by_slot), -1)).transpose(0, 1)
+def _times(by_row: torch.Tensor, by_head: torch.Tensor) -> torch.Tensor:
+    """One product for each head, over all rows. Broadcasting would copy `by_head` for each row."""
+    product: torch.Tensor = by_row.transpose(0, 1).flatten(1, 2) @ by_head
+    return torch.unflatten(product, 1, (len(by_row), -1)).transpose(0, 1)
