@@ -82,10 +82,16 @@ class ActorArmsConfig(Config):
         default=[*get_args(ActorArm)], min_length=1, description="The arms to train. A tie goes to the earlier."
     )
     tokens: int = Field(
-        default=0, ge=0, description="What the actor may write in an arm. With 0, as much as it wrote in labelling."
+        default=0, ge=0, description="Each arm's budget, if `Repairs` is left out. With 0, it is what labelling took."
     )
     distil: dict[str, Any] = Field(default={}, description="A config of `curator actor distil`.")
     also: list[str] = Field(default=[], description="Splits that the arms play beside validation and Dev.")
+
+    @model_validator(mode="after")
+    def _equal(self) -> Self:
+        if self.tokens and "Repairs" in self.arms:
+            raise ValueError("`Repairs` takes as many tokens as labelling does. Leave out that arm, or `tokens`")
+        return self
 
 
 class Tasks(Config):

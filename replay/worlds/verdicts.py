@@ -9,9 +9,9 @@ from replay.secrets import mask
 
 
 def verdict_fields(given: Any) -> dict[str, Any]:
-    """Those of a `Verdict`, from true or false, a score, or a mapping with `passed`, `score` or both, and perhaps a `reason`.
+    """A `Verdict`'s fields, from true or false, a score, or a mapping with `passed`, `score` or both, and a `reason`.
 
-    A score alone passes at 1. Raises `ValueError` with what is wrong.
+    The reason may be missing. A score alone passes at 1. Raises `ValueError` with what is wrong.
     """
     if not isinstance(given, Mapping):
         if (score := _score(given)) is None:

@@ -79,3 +79,8 @@ def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(camp
     play = ["--config", bundled("configs/workbench/play.toml"), "--tasks", "dev", "--out", tmp_path / "again"]
     assert curator.json("collect", *play, "--actor", actor)["passed"] > 0
     assert json.loads(campaign().stdout)["ran"] == []
+
+    controls = ["--stage=actor_arms_dev", f"--set=actor_arms.tokens={budget}"]
+    assert "Leave out that arm" in campaign(*controls, status=2).stderr
+    alone = json.loads(campaign(*controls, '--set=actor_arms.arms=["Own passes", "CANOPY"]').stdout)
+    assert alone["ran"] == [] and not any("labels" in name for name in alone["reused"])

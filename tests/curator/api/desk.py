@@ -59,3 +59,10 @@ class Adviser:
 
     def propose(self, trajectory, draw=0):
         return curator.Repair(step_id=len(trajectory.steps) - 1, repair_hint=self.hint)
+
+
+class BrokenDesk(Desk):
+    def check(self, reply):
+        if self.task["id"] == "Ana" and self.refunded:
+            raise KeyError("ledgr")
+        return super().check(reply)

@@ -10,7 +10,7 @@ from curator.evaluation.metrics import Metric
 from curator.evaluation.summary import summarise
 from curator.evaluation.sweep import Rate
 from replay.records import Branch, Step, Verdict
-from tests.curator.api.desk import CUSTOMERS, Adviser, Clerk, Desk
+from tests.curator.api.desk import CUSTOMERS, Adviser, BrokenDesk, Clerk
 
 DESK = "tests.curator.api.desk:Desk"
 
@@ -68,13 +68,6 @@ def test_repeated_episodes_of_two_tasks_do_not_show_a_better_actor(tmp_path):
     few = curator.compare_actors(*actors, world=DESK, tasks="dev", episodes=4, out=tmp_path)
     assert few["difference"]["interval"][0] < 0 and (few["better"], few["b"]["repeats"]) == (None, 6)
     assert curator.compare_actors(*actors, world=DESK, tasks=CUSTOMERS, episodes=1, out=tmp_path)["better"] == "b"
-
-
-class BrokenDesk(Desk):
-    def check(self, reply):
-        if self.task["id"] == "Ana" and self.refunded:
-            raise KeyError("ledgr")
-        return super().check(reply)
 
 
 def test_an_episode_whose_check_raised_is_counted_and_explained(tmp_path, invoke):

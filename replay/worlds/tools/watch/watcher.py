@@ -57,7 +57,9 @@ class Watcher:
             self.turns.end(visit)
             if len(self._visits) > 2 * self._kept:  # Looking at all of them each time would take quadratic time.
                 self._visits = {
-                    pid: other for pid, other in self._visits.items() if not other.ended or Path(f"/proc/{pid}").exists()
+                    pid: other
+                    for pid, other in self._visits.items()
+                    if not other.ended or Path(f"/proc/{pid}").exists()
                 }
                 self._kept = len(self._visits)
 
