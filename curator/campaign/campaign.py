@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from actor_rl.trainer.metrics_log import Metrics
 from curator.campaign.actor_arms import ActorArms, spread
+from curator.campaign.inputs import check_tables, split_tasks
 from curator.campaign.recipe import (
     ARMS,
     DECLINING,
@@ -35,33 +36,30 @@ from curator.commands.label import label_failures
 from curator.commands.train_curator import train_by_grpo, train_offline
 from curator.curators.from_settings import find_curator
 from curator.evaluation.abstention import calibrate, coverage_curve
-from curator.evaluation.evaluation import EvalConfig
 from curator.evaluation.pool import freeze
 from curator.evaluation.summary import summarise
 from curator.plan.choices import Choices
 from curator.plan.configs import plan_canopy, plan_evaluation, plan_grpo, plan_labelling
-from curator.plan.resolver import STARTER_ACTOR, plan_play
+from curator.plan.resolver import plan_play
 from curator.session.actor_setup import ActorSetup
 from curator.session.session import Session
 from curator.starter.recipe import BuildConfig
 from curator.training.labelling import LabelConfig
-from curator.training.recipes import ActorConfig, DistilConfig, DpoConfig, GrpoConfig, SftConfig
-from replay.errors import BadInput, Fatal
+from curator.training.recipes import DpoConfig, SftConfig
+from replay.errors import Fatal
 from replay.files import bundled, expand, file_digest, tree_digest
 from replay.progress import Progress
 from replay.protocols import Engine
 from replay.records import Record, Row
-from replay.settings.loader import Config, Table, merge, validate
+from replay.settings.loader import Table, merge, validate
 from replay.settings.schema import ActorSettings, PlaySettings
 from replay.store.jsonl import read_records, write_record
 from replay.store.output_folder import claim, replacing
-from replay.worlds.splits import training_tasks, uses_of_tasks
 
 T = TypeVar("T")
 _Command = Callable[..., Coroutine[Any, Any, T]]
 ARMS_ON_DEV = "actor_arms_dev"
 _MARKER = "campaign.json"
-_EVERY_NTH_SCENARIO = 4
 
 
 class Campaign:
@@ -78,7 +76,8 @@ class Campaign:
         self._insisting: Table = {"include_held_out": True} if config.tasks.include_held_out else {}
         self.seed = {} if config.seed is None else {"seed": config.seed}
         self._training_seeds: Sequence[int | None] = config.training_seeds or [None]
-        self._check()
+        check_tables(config, source)
+        _ = self.tasks
         self.stages = Stages(self.out, self._first_setup.settings.engine)
 
     @property
@@ -200,10 +199,11 @@ class Campaign:
 
     @cached_property
     def dev(self) -> Path:
-        systems, first = self._tables(self.systems), self._training_seeds[0]
+        names = [name for name in self.systems if self.config.all_on_dev or name not in TRAINED or name == self.chosen]
+        systems, first = self._tables(names), self._training_seeds[0]
         if hints := self._single_hints:
             systems["Best single hint"] = hints[_best(self.validation, hints)]
-        if self.threshold:
+        if self.threshold and RECOMMENDED in names:
             own = {"abstain_below": self.threshold, "parent": self._system(RECOMMENDED, first)}
             systems[DECLINING] = self._curator(Parts(OWN)) | own
         controls = self.config.eval.get("controls", {}) | {"system": self._system(self.chosen, first)}
@@ -218,27 +218,7 @@ class Campaign:
 
     @cached_property
     def tasks(self) -> dict[str, list[str]]:
-        root, chosen = self._first_setup.tasks, self.config.tasks
-        scenario_of = root.scenario
-        train = training_tasks(root, chosen.train, include_held_out=chosen.include_held_out)
-        dev = root.select(chosen.dev)
-        held = sorted(set(map(scenario_of, train)))[_EVERY_NTH_SCENARIO - 1 :: _EVERY_NTH_SCENARIO]
-        validation = (
-            root.select(chosen.validation) if chosen.validation else [t for t in train if scenario_of(t) in held]
-        )
-        if shared := set(map(scenario_of, dev)) & set(map(scenario_of, train + validation)):
-            raise BadInput(f"tasks.dev shares scenarios with training or validation, such as {min(shared)}")
-        uses = {} if chosen.include_held_out else uses_of_tasks(root)
-        if held_out := [task_id for task_id in validation if uses.get(task_id) == "held out"]:
-            raise BadInput(
-                f"tasks.validation has held-out tasks, such as {held_out[0]}, and nothing is chosen on those. "
-                "Give training tasks, or a split named validation."
-            )
-        train = [task_id for task_id in train if scenario_of(task_id) not in set(map(scenario_of, validation))]
-        if not train or not validation:
-            raise BadInput("tasks.train has too few scenarios to keep some for validation")
-        also = {name: root.select(name) for name in self.config.actor_arms.also} if self.config.actor_arms else {}
-        return also | {"train": train, "validation": validation, "dev": dev}
+        return split_tasks(self._first_setup.tasks, self.config)
 
     def _labels(self, title: str, changes: Table, earlier: Sequence[str] = ()) -> list[str]:
         """A folder for each actor. With `earlier` ones, each begins as a copy of those, and is added to."""
@@ -387,39 +367,6 @@ class Campaign:
     @cached_property
     def _first_setup(self) -> ActorSetup:
         return ActorSetup(plan_play(self.choices(self.shared | {"actor": self.config.canopy.get("actor", {})})))
-
-    def _check(self) -> None:
-        """A mistake in the last stage's settings is reported before the first is run."""
-        config, inputs = self.config, {"out": "", "labels": "", "curator": {}}
-        tables: dict[str, tuple[type[Config], Table]] = {
-            "canopy": (ActorConfig, {"out": ""} | config.canopy),
-            "label": (LabelConfig, {"out": "", "tasks": ""} | config.label),
-            "sft": (SftConfig, inputs | config.sft),
-            "dpo": (DpoConfig, inputs | config.dpo),
-            f"{OWN}.label": (LabelConfig, merge({"out": "", "tasks": ""}, config.label, config.recommended.label)),
-            f"{OWN}.sft": (SftConfig, merge(inputs, config.sft, config.recommended.sft)),
-            f"{OWN}.dpo": (DpoConfig, merge(inputs, config.dpo, config.recommended.dpo)),
-            **{f"grpo.{arm}": (GrpoConfig, inputs | own) for arm, own in config.grpo.items()},
-            "eval": (
-                EvalConfig,
-                merge(config.eval, {"out": "", "pool": "", "systems": {"": {}}, "controls": {"system": ""}}),
-            ),
-        }
-        if config.actor_arms:
-            tables["actor_arms.distil"] = DistilConfig, {"out": ""} | config.actor_arms.distil
-        for name, (schema, table) in tables.items():
-            Choices.of(table, f"{self._source}, under {name}").read(schema)
-        if config.build is not None and config.canopy.get("actor", {}).get("name", STARTER_ACTOR) != STARTER_ACTOR:
-            raise BadInput(f"{self._source} builds its own actor, so it takes no other. Leave out its build table.")
-        trains = config.actor_arms or any(own.step for own in config.actors.values())
-        if config.canopy.get("actor", {}).get("url") and trains:
-            raise BadInput(
-                "an actor is trained from its weights, not behind a server's chat route. Set canopy.actor.vllm, "
-                "or actors.NAME.actor.url, instead."
-            )
-        if config.build is None and not config.sft.get("curator", {}).get("name"):
-            raise BadInput(f"in {self._source}: give the curators' base as sft.curator.name, or a build table")
-        _ = self.tasks
 
 
 def _best(evaluation: Path, names: Collection[str]) -> str:

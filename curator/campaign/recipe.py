@@ -136,6 +136,9 @@ class CampaignConfig(Config):
     better_form: bool = Field(
         default=False, description="Train on only from `Joint SFT` or `Factorized SFT`, whichever wins on validation."
     )
+    all_on_dev: bool = Field(
+        default=True, description="Evaluate every trained curator on Dev, and not only the one that validation chose."
+    )
     single_hints: list[Annotated[Hint, Field(min_length=1)]] = Field(
         default=[], description="Hints for all failures. The best on validation is a system on Dev."
     )

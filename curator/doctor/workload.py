@@ -164,7 +164,10 @@ class Workload:
         canopy = stage("canopy", config.canopy, shared, own, {"include_held_out": config.tasks.include_held_out})
         if steps:
             self.add(canopy, ActorConfig)
-        failures = examined = 0
+        stand_ins = {"out": "", "pool": "", "systems": {"": {}}, "controls": {"system": ""}}
+        branches = 2 * len(stage("eval", config.eval, stand_ins).read(EvalConfig).seeds)
+        on_dev = len(config.systems) if config.all_on_dev else 1 + len(set(config.systems) - set(TRAINED))
+        failures = repairs = 0
         for name, evaluated in config.actors.items():
             actor = {"actor": merge(config.canopy.get("actor", {}), table["actors"][name].get("actor", {}))}
             if evaluated.label_episodes:
@@ -172,10 +175,11 @@ class Workload:
                 label = stage("label", config.label | actor, shared, own)
                 failures += self._label(label, label.read(LabelConfig))
             validation = _count(canopy, config.tasks.validation) or _count(canopy, config.tasks.train) // 4
-            episodes = validation * evaluated.validation_episodes
-            episodes += _count(canopy, config.tasks.dev) * evaluated.dev_episodes
-            examined += episodes
-            self._play(stage(name, shared, actor), episodes * (1 + len(config.systems) * _BRANCHES), config.tasks.dev)
+            validation *= evaluated.validation_episodes
+            dev = _count(canopy, config.tasks.dev) * evaluated.dev_episodes
+            proposed = validation * len(config.systems) + dev * on_dev
+            repairs += proposed
+            self._play(stage(name, shared, actor), validation + dev + proposed * branches, config.tasks.dev)
 
         if config.actor_arms:
             self._actor_arms(canopy, config, failures)
@@ -184,8 +188,8 @@ class Workload:
         for name in config.adapters:
             if name in ARMS:
                 staged = stage(f"grpo.{name}", config.grpo[name], shared, inputs, {"curator": curator(ARMS[name])})
-                self.trainings.append(Training(name, GrpoConfig, staged, repairs := _repairs(staged.read(GrpoConfig))))
-                self.actors[0] = replace(self.actors[0], episodes=self.actors[0].episodes + repairs * _BRANCHES)
+                self.trainings.append(Training(name, GrpoConfig, staged, sampled := _repairs(staged.read(GrpoConfig))))
+                self.actors[0] = replace(self.actors[0], episodes=self.actors[0].episodes + sampled * _BRANCHES)
             elif name in DPO:
                 staged = stage(
                     "dpo", config.dpo, inputs, {"role": DPO[name][0], "curator": curator(Parts(DPO[name][1]))}
@@ -197,15 +201,11 @@ class Workload:
                 self.trainings.append(Training(name, SftConfig, staged, failures))
         for training in self.trainings:
             training.chosen.read(training.schema)
-        stand_ins = {"out": "", "pool": "", "systems": {"": {}}, "controls": {"system": ""}}
-        stage("eval", config.eval, stand_ins).read(EvalConfig)
         asked = [
             name for name in ("Joint SFT", "Factorized SFT", RECOMMENDED) if TRAINED[name].first in config.adapters
         ]
         for name in asked:
-            self.curators.append(
-                Asking(validate(CuratorSettings, curator(TRAINED[name])), examined * len(config.systems) // len(asked))
-            )
+            self.curators.append(Asking(validate(CuratorSettings, curator(TRAINED[name])), repairs // len(asked)))
 
     def _actor_arms(self, canopy: Choices, config: CampaignConfig, failures: int) -> None:
         """CANOPY's updates stand in for those of distillation."""

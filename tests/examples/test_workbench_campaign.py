@@ -9,6 +9,7 @@ import pytest
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
+from curator.campaign.recipe import TRAINED
 from curator.curators.from_settings import find_curator
 from curator.curators.protocol import GENERAL_PROMPTS
 from replay.files import bundled
@@ -28,7 +29,6 @@ def campaign(curator, office_tasks, tmp_path):
         "actor_arms.distil.distil.learning_rate": 0.01,
         "actor_arms.distil.distil.epochs": 4,
         "sft.epochs": 1,
-        "eval.seeds": [1],
         **{f"grpo.{arm}.train.steps": 1 for arm in ("Joint-DPO", "R2-DPO")},
         **{f"grpo.{arm}.train.failures_per_step": 1 for arm in ("Joint-DPO", "R2-DPO")},
     }
@@ -52,6 +52,7 @@ def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(camp
     release = Path(result["release"])
     dev = curator.json("report", release / "results/workbench/dev/rows.jsonl")["systems"]
     assert {"Joint zero-shot", "Best single hint", f"{result['chosen']} / plain restart"} <= dev.keys()
+    assert dev.keys() & TRAINED.keys() == {result["chosen"]}
     assert dev[result["chosen"]]["macro"]["mean_u"] > 0 > dev["Best single hint"]["macro"]["mean_u"]
 
     arms = result["actor_arms"]

@@ -146,6 +146,14 @@ def test_each_config_on_the_way_to_an_evaluation_is_rehearsed_on_its_inputs(doct
         assert found["curator"]["status"] == "ok" and "6 episodes" in found["episode"]["estimate"]["work"]
 
 
+def test_a_teacher_that_is_a_script_is_not_tried_as_a_model(doctor, tmp_path):
+    (tmp_path / "teacher.py").write_text("class Teacher:\n    def propose(self, trajectory, draw=0): ...\n")
+    with serve_chat(agent) as url:
+        play = f'[engine]\nworld = "{SHOP}"\n[actor]\nname = "a"\nurl = "{url}"\n'
+        found = doctor(config=f'out = "labels"\ntasks = "Ana"\nteacher = "teacher.py:Teacher"\n{play}')
+    assert found["episode"]["status"] == "ok" and "teacher" not in found
+
+
 def test_a_campaign_is_rehearsed_stage_by_stage(doctor):
     found = doctor("--config", "configs/starter/campaign.toml")
     stages = {"episode", "canopy", "joint_sft", "selector_sft", "decoder_dpo", "R6-SFT", "R2-DPO", "curator"}

@@ -1,0 +1,70 @@
+"""What a campaign checks before its first stage: the tables of all its stages, and its splits."""
+
+from curator.campaign.recipe import OWN, CampaignConfig
+from curator.evaluation.evaluation import EvalConfig
+from curator.plan.choices import Choices
+from curator.plan.resolver import STARTER_ACTOR
+from curator.training.labelling import LabelConfig
+from curator.training.recipes import ActorConfig, DistilConfig, DpoConfig, GrpoConfig, SftConfig
+from replay.errors import BadInput
+from replay.protocols import TaskSet
+from replay.settings.loader import Config, Table, merge
+from replay.worlds.splits import training_tasks, uses_of_tasks
+
+_EVERY_NTH_SCENARIO = 4
+
+
+def check_tables(config: CampaignConfig, source: str) -> None:
+    """A mistake in the last stage's settings is reported before the first is run."""
+    inputs: Table = {"out": "", "labels": "", "curator": {}}
+    tables: dict[str, tuple[type[Config], Table]] = {
+        "canopy": (ActorConfig, {"out": ""} | config.canopy),
+        "label": (LabelConfig, {"out": "", "tasks": ""} | config.label),
+        "sft": (SftConfig, inputs | config.sft),
+        "dpo": (DpoConfig, inputs | config.dpo),
+        f"{OWN}.label": (LabelConfig, merge({"out": "", "tasks": ""}, config.label, config.recommended.label)),
+        f"{OWN}.sft": (SftConfig, merge(inputs, config.sft, config.recommended.sft)),
+        f"{OWN}.dpo": (DpoConfig, merge(inputs, config.dpo, config.recommended.dpo)),
+        **{f"grpo.{arm}": (GrpoConfig, inputs | own) for arm, own in config.grpo.items()},
+        "eval": (
+            EvalConfig,
+            merge(config.eval, {"out": "", "pool": "", "systems": {"": {}}, "controls": {"system": ""}}),
+        ),
+    }
+    if config.actor_arms:
+        tables["actor_arms.distil"] = DistilConfig, {"out": ""} | config.actor_arms.distil
+    for name, (schema, table) in tables.items():
+        Choices.of(table, f"{source}, under {name}").read(schema)
+    if config.build is not None and config.canopy.get("actor", {}).get("name", STARTER_ACTOR) != STARTER_ACTOR:
+        raise BadInput(f"{source} builds its own actor, so it takes no other. Leave out its build table.")
+    trains = config.actor_arms or any(own.step for own in config.actors.values())
+    if config.canopy.get("actor", {}).get("url") and trains:
+        raise BadInput(
+            "an actor is trained from its weights, not behind a server's chat route. Set canopy.actor.vllm, "
+            "or actors.NAME.actor.url, instead."
+        )
+    if config.build is None and not config.sft.get("curator", {}).get("name"):
+        raise BadInput(f"in {source}: give the curators' base as sft.curator.name, or a build table")
+
+
+def split_tasks(root: TaskSet, config: CampaignConfig) -> dict[str, list[str]]:
+    """The ids of the tasks, by split."""
+    chosen = config.tasks
+    scenario_of = root.scenario
+    train = training_tasks(root, chosen.train, include_held_out=chosen.include_held_out)
+    dev = root.select(chosen.dev)
+    held = sorted(set(map(scenario_of, train)))[_EVERY_NTH_SCENARIO - 1 :: _EVERY_NTH_SCENARIO]
+    validation = root.select(chosen.validation) if chosen.validation else [t for t in train if scenario_of(t) in held]
+    if shared := set(map(scenario_of, dev)) & set(map(scenario_of, train + validation)):
+        raise BadInput(f"tasks.dev shares scenarios with training or validation, such as {min(shared)}")
+    uses = {} if chosen.include_held_out else uses_of_tasks(root)
+    if held_out := [task_id for task_id in validation if uses.get(task_id) == "held out"]:
+        raise BadInput(
+            f"tasks.validation has held-out tasks, such as {held_out[0]}, and nothing is chosen on those. "
+            "Give training tasks, or a split named validation."
+        )
+    train = [task_id for task_id in train if scenario_of(task_id) not in set(map(scenario_of, validation))]
+    if not train or not validation:
+        raise BadInput("tasks.train has too few scenarios to keep some for validation")
+    also = {name: root.select(name) for name in config.actor_arms.also} if config.actor_arms else {}
+    return also | {"train": train, "validation": validation, "dev": dev}
