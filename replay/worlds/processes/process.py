@@ -43,7 +43,7 @@ class Process:
     def has_answered(self) -> bool:
         """Whether the answer to a call only waits to be read."""
         with suppress(OSError):
-            return not self._busy or bool(self._channel.recv(1, socket.MSG_PEEK))
+            return bool(self._channel.recv(1, socket.MSG_PEEK))
         return False
 
     async def greet(self, seconds: float) -> None:

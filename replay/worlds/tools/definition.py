@@ -60,7 +60,8 @@ class Definition:
     @cached_property
     def check_parameters(self) -> list[str]:
         """Less `self`."""
-        takes_self = inspect.isfunction(inspect.getattr_static(self.world, "check"))
+        check = inspect.getattr_static(self.world, "check")
+        takes_self = hasattr(check, "__get__") and not isinstance(check, staticmethod | classmethod)
         return [*inspect.signature(self.world.check).parameters][takes_self:]  # type: ignore[attr-defined]
 
     @cached_property

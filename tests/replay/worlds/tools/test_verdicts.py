@@ -1,11 +1,14 @@
 """A verdict comes only from a check that ran to its end."""
 
+from functools import cache, partial, partialmethod
+
 import pytest
 
 import curator
 from replay.branching.scheduling import CheckTally
 from replay.errors import CheckFault
 from replay.records import Verdict
+from replay.worlds.tools.definition import Definition
 from replay.worlds.verdicts import verdict_fields
 
 
@@ -107,3 +110,13 @@ def test_a_reason_is_stored_and_may_vary_and_no_curator_sees_it(project):
     assert seen and not any("judge" in text for text in seen)
     assert all(pair.hint.reason.startswith("it counted 2") for pair in row.pairs)
     assert len(set(row.digests)) == 1
+
+
+def judge(self, reply, messages): ...
+
+
+@pytest.mark.parametrize(
+    "check", [judge, cache(judge), partialmethod(judge), classmethod(judge), staticmethod(partial(judge, None))]
+)
+def test_the_parameters_of_any_kind_of_method_leave_out_self(check):
+    assert Definition(type("World", (), {"check": check}), {}, {}, {}).check_parameters == ["reply", "messages"]
