@@ -103,7 +103,8 @@ class OwnSession(Session):
 
     def after_step(self, answer: str, made: Sequence[Made]) -> Message:
         self._last_text = answer or self._last_text
-        self._steps.append((answer, made))
+        if "messages" in self._definition.check_parameters:
+            self._steps.append((answer, copy.deepcopy(made)))  # A tool may keep an argument, and change it later.
         if made or not self._later:
             return {"ending": None if made else "completed"}
         return {"ending": None, "followup": [{"role": "user", "content": self._later.pop(0)}]}

@@ -8,7 +8,8 @@ import curator
 from replay.branching.scheduling import CheckTally
 from replay.errors import CheckFault
 from replay.records import Verdict
-from replay.worlds.tools.definition import Definition
+from replay.worlds.tools.definition import Definition, define
+from replay.worlds.tools.session import OwnSession
 from replay.worlds.verdicts import verdict_fields
 
 
@@ -120,3 +121,30 @@ def judge(self, reply, messages): ...
 )
 def test_the_parameters_of_any_kind_of_method_leave_out_self(check):
     assert Definition(type("World", (), {"check": check}), {}, {}, {}).check_parameters == ["reply", "messages"]
+
+
+BASKET = """
+import curator
+
+class Basket:
+    @staticmethod
+    def tasks():
+        return [{"id": "a", "instruction": "Shop."}]
+
+    def __init__(self, task): ...
+
+    @curator.tool
+    def begin(self, items) -> None:
+        self.items = items
+
+    def check(self, reply, messages):
+        return {"passed": True, "reason": messages[1]["tool_calls"][0]["function"]["arguments"]}
+"""
+
+
+def test_the_conversation_has_an_argument_as_it_was_when_the_step_ended(tmp_path):
+    (tmp_path / "basket.py").write_text(BASKET)
+    session, arguments = OwnSession(define(f"{tmp_path}/basket.py:Basket", ""), "a"), {"items": ["milk"]}
+    session.after_step("", [("begin", arguments, session.call("begin", arguments))])
+    session.instance.items.append("tea")
+    assert session.check()["reason"] == '{"items": ["milk"]}'
