@@ -1,7 +1,7 @@
 """Linear layers on a CPU, for the few rows of a decoding step.
 
-With the weights on the right, MKL copies all of them in every product, and on AMD's cores it uses one thread.
-With them on the left, oneDNN reads them where they are.
+On AMD's cores, MKL is slow at such products, and gains little from a second thread. oneDNN is faster, with the
+weights as its left operand.
 """
 
 from collections.abc import Callable
