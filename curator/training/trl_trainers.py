@@ -15,6 +15,7 @@ from actor_rl.models.loader import load_base, load_tokenizer
 from actor_rl.trainer.ranks import Ranks
 from actor_rl.trainer.token_policy import computes_in_bfloat16
 from curator.curators.protocol import CuratorSettings
+from curator.training.answer_head import score_answers_only
 from curator.training.recipes import DpoConfig, SftConfig
 
 
@@ -70,6 +71,8 @@ def _prepared(
     set_seed(config.seed)  # The adapter is initialised before the trainer seeds anything.
     trainer = kind(model, train_dataset=Dataset.from_list(list(rows)), processing_class=tokenizer, **own)
     trainer.remove_callback(PrinterCallback)
+    if model.device.type == "cpu":
+        score_answers_only(trainer.model.get_base_model())
     return trainer
 
 
