@@ -1,6 +1,6 @@
 """The settings of reinforcement learning. The defaults are those that CANOPY published."""
 
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -8,6 +8,10 @@ from actor_rl.gpu_layout import Node
 from replay.limits import MAX_STEPS
 from replay.settings.loader import Config, Settings
 from replay.settings.schema import PlaySettings
+
+Checkpointing = Annotated[
+    bool | None, Field(description="Use less memory and more time. By default it is on from 20M parameters.")
+]
 
 
 class Lora(Config):
@@ -57,7 +61,7 @@ class PolicyGradient(Settings):
     micro_batch_tokens: int = Field(
         default=4096, gt=0, description="The distinct tokens in one pass. It changes memory, and not the gradient."
     )
-    gradient_checkpointing: bool = Field(default=False, description="Use less memory and more time.")
+    gradient_checkpointing: Checkpointing = None
     max_logprob_gap: float = Field(
         default=0.2,
         gt=0,

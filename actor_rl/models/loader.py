@@ -69,6 +69,12 @@ def load_base(weights: Weights, settings: ModelSettings) -> PreTrainedModel:
     return model.eval()
 
 
+def recomputes(model: PreTrainedModel, chosen: bool | None) -> bool:
+    """Whether to train with gradient checkpointing. Without it, even a model of 350M keeps over 2 MB for each token."""
+    by_default = model.supports_gradient_checkpointing and model.num_parameters() >= _SMALL_PARAMETERS
+    return bool(by_default if chosen is None else chosen)
+
+
 def load_tokenizer(weights: Weights) -> PreTrainedTokenizerBase:
     has_own = (weights.folder / "tokenizer_config.json").exists()
     with explained(weights):

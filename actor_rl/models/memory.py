@@ -6,7 +6,7 @@ import psutil
 import torch
 
 from actor_rl.models.files import Weights
-from actor_rl.models.loader import CPU_SIZED_BYTES, context_length, device_for, load_outline
+from actor_rl.models.loader import CPU_SIZED_BYTES, context_length, device_for, load_outline, recomputes
 from actor_rl.recipe import Lora
 from replay.settings.schema import ModelSettings
 
@@ -25,7 +25,7 @@ class Need:
 
 class Footprint:
     def __init__(self, weights: Weights, settings: ModelSettings) -> None:
-        model = load_outline(weights)
+        self._outline = model = load_outline(weights)
         self._config, self._settings = model.config.get_text_config(), settings
         self._parameters, self.context = model.num_parameters(), context_length(weights, settings)
         self._edges = sum(sum(m.weight.shape) for m in model.get_decoder().modules() if isinstance(m, torch.nn.Linear))
@@ -48,14 +48,14 @@ class Footprint:
         )
         return Need(fixed, fixed + 2 * config.num_hidden_layers * width * self._size * held)
 
-    def training(self, lora: Lora | None, tokens: int, *, checkpointing: bool) -> Need:
+    def training(self, lora: Lora | None, tokens: int, *, checkpointing: bool | None) -> Need:
         """`tokens` are those of one pass. Without `lora`, every weight is trained beside a fixed copy."""
         config = self._config
         trained = _ADAPTER_BYTES * lora.r * self._edges if lora else _FULL_BYTES * self._parameters
         fixed = self._parameters * self._size + trained
         layer = 12 * config.hidden_size + 4 * (getattr(config, "intermediate_size", None) or 4 * config.hidden_size)
         layers = config.num_hidden_layers
-        kept = layers * config.hidden_size + layer if checkpointing else layers * layer
+        kept = layers * config.hidden_size + layer if recomputes(self._outline, checkpointing) else layers * layer
         logits = _LOGIT_BYTES * min(tokens * config.vocab_size, _MOST_LOGITS)
         return Need(fixed, fixed + kept * tokens * self._size + logits)
 

@@ -94,7 +94,7 @@ async def run_steps(
             try:
                 line = await take_step(step)
             except torch.OutOfMemoryError as error:
-                advice = "Lower train.micro_batch_tokens, or set train.gradient_checkpointing"
+                advice = "Lower train.micro_batch_tokens, and keep train.gradient_checkpointing on"
                 raise Fatal(f"step {step} ran out of memory. {advice}, and run the command again.") from error
             if "tokens" in line:
                 line |= {"tokens_total": sum(map(tokens_of, metrics_log.lines)) + line["tokens"]}

@@ -12,6 +12,7 @@ from transformers.core_model_loading import revert_weight_conversion
 
 from actor_rl.models.adapters import AdapterSet, Mount, save_adapter, whole
 from actor_rl.models.files import Weights
+from actor_rl.models.loader import recomputes
 from actor_rl.recipe import Lora, PolicyGradient
 
 
@@ -66,7 +67,7 @@ def _prepare(model: PreTrainedModel, settings: PolicyGradient) -> None:
             module.p = 0.0
         if isinstance(getattr(module, "attention_dropout", None), float):
             module.attention_dropout = 0.0
-    if settings.gradient_checkpointing:
+    if recomputes(model, settings.gradient_checkpointing):
         # Transformers renamed it within the range of versions that we support.
         enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
         enable({"use_reentrant": False})

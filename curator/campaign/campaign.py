@@ -107,9 +107,13 @@ class Campaign:
         """With `better_form`, less those that go on from the worse one."""
         if not self.config.better_form:
             return self.config.systems
-        best = _best(self._evaluate("validation", self._tables(FORMS), {}, "validation of sft"), FORMS)
+        best = _best(self._forms, FORMS)
         (worse,) = (form for form in FORMS if form != best)
         return [name for name in self.config.systems if not goes_on_from(name, worse)]
+
+    @cached_property
+    def _forms(self) -> Path:
+        return self._evaluate("validation", self._tables(FORMS), {}, "validation of sft")
 
     @property
     def adapters(self) -> list[str]:
@@ -183,7 +187,8 @@ class Campaign:
 
     @cached_property
     def validation(self) -> Path:
-        return self._evaluate("validation", self._tables(self.systems) | self._single_hints, {})
+        start = self._forms if self.config.better_form else None
+        return self._evaluate("validation", self._tables(self.systems) | self._single_hints, {}, start=start)
 
     @cached_property
     def chosen(self) -> str:
@@ -224,9 +229,7 @@ class Campaign:
         """A folder for each actor. With `earlier` ones, each begins as a copy of those, and is added to."""
 
         def work(name: str, start: str, table: Table) -> int:
-            if start and not Path(table["out"]).exists():
-                with replacing(Path(table["out"])) as draft:
-                    shutil.copytree(start, draft, dirs_exist_ok=True)
+            _begin_as_copy(start, Path(table["out"]))
             own = {key: value for key, value in table.items() if key != "labels"}
             plan = replace(plan_labelling(self.choices(own)), name=name)
             return len(self.play(label_failures, plan)[1])
@@ -285,8 +288,13 @@ class Campaign:
     def _seeded(self, seed: int | None) -> Table:
         return self.seed if seed is None else {"seed": seed}
 
-    def _evaluate(self, split: str, systems: dict[str, Table], controls: Table, title: str = "") -> Path:
+    def _evaluate(
+        self, split: str, systems: dict[str, Table], controls: Table, title: str = "", start: Path | None = None
+    ) -> Path:
+        """`start` is an evaluation of some of these systems. Their rows are kept."""
+
         def work(table: Table) -> int:
+            _begin_as_copy(start, Path(table["out"]))
             if failure := self.play(evaluate_systems, plan_evaluation(self.choices(table))):
                 raise Fatal(f"{failure} Run the command again to retry, or set eval.accept_coverage to a reason.")
             return sum(not row.complete for row in read_records(Path(table["out"], "rows.jsonl"), Row))
@@ -367,6 +375,12 @@ class Campaign:
     @cached_property
     def _first_setup(self) -> ActorSetup:
         return ActorSetup(plan_play(self.choices(self.shared | {"actor": self.config.canopy.get("actor", {})})))
+
+
+def _begin_as_copy(start: Path | str | None, out: Path) -> None:
+    if start and not out.exists():
+        with replacing(out) as draft:
+            shutil.copytree(start, draft, dirs_exist_ok=True)
 
 
 def _best(evaluation: Path, names: Collection[str]) -> str:

@@ -29,7 +29,7 @@ from replay.store.run import read_run
 
 _ORIGIN = "curator campaign"
 _RECEIPT = "release"
-_RESULTS = ("validation", "dev", "training", "campaign.json", "actors")
+_RESULTS = ("validation", "dev", "training", "campaign.json")
 _TOKENIZER = shutil.ignore_patterns("tokenizer*", "vocab.json", "merges.txt", "*.jinja", "*_tokens*.json")
 _MADE = (".json", ".jsonl", ".jinja", ".safetensors", "/README.md", "/tables.md")
 _Models = dict[str, tuple[Path, str]]
@@ -52,6 +52,7 @@ def check_release(campaign: Campaign, root: Path) -> None:
         raise BadInput(f"{root} is a file. Give a folder for the release.")
     config = campaign.config
     places = [*_results(config), *([f"adapters/{config.name}"] if config.name else map(_place_of, config.adapters))]
+    places += [str(Path("results", config.name, "actors"))] if config.actor_arms else []
     places += ["adapters/trained_actor"] if config.actor_arms and not config.name else []
     if config.build is not None and not config.name:
         places += ["adapters/base", "adapters/actor", "adapters/canopy"]
@@ -59,9 +60,10 @@ def check_release(campaign: Campaign, root: Path) -> None:
     require_ours(root, at_risk, _released(root) | merged_into(root, _RECEIPT))
 
 
-def release(campaign: Campaign, root: Path) -> Outcome:
+def release(campaign: Campaign, root: Path, *, with_arms: bool = True) -> Outcome:
     with _releasing(root) as (draft, origins):
-        _lay_out_actor(campaign, draft, origins)
+        if with_arms:
+            _lay_out_actor(campaign, draft, origins)
         return _lay_out_curators(campaign, draft, origins)
 
 
@@ -152,7 +154,7 @@ def _names(models: _Models) -> dict[str, str]:
 
 
 def _results(config: CampaignConfig) -> list[str]:
-    return [str(Path("results", config.name, name)) for name in _RESULTS if name != "actors" or config.actor_arms]
+    return [str(Path("results", config.name, name)) for name in _RESULTS]
 
 
 def _place_of(adapter: str) -> str:

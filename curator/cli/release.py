@@ -45,22 +45,23 @@ def campaign(
         if stage and stage not in it.goals:
             raise BadInput(f"there is no stage {stage!r}. The stages are: {', '.join(it.goals)}")
         root = into or it.out / "release"
-        if releases := stage in (None, ARMS_ON_DEV):
+        with_curators, with_arms = stage in (None, "dev"), stage in (None, ARMS_ON_DEV)
+        if with_curators or with_arms:
             check_release(it, root)
         for name in [stage] if stage else it.goals:
             it.goals[name]()
         result: dict[str, object] = {"ran": it.stages.ran}
-        if not stage:
-            result |= {"release": str(root), "dev": str(it.dev), **release(it, root).model_dump()}
-        elif releases:
+        if with_curators:
+            result |= {"release": str(root), "dev": str(it.dev), **release(it, root, with_arms=with_arms).model_dump()}
+        elif with_arms:
             release_actor(it, root)
-        if arms := releases and it.arms and ArmResults.of(it.arms):
+        if arms := with_arms and it.arms and ArmResults.of(it.arms):
             result |= {"release": str(root), "actor_arms": arms.model_dump()}
     result["reused"] = it.stages.reused
     note(f"Reused {len(it.stages.reused)} of {len(it.stages.receipts)} stages.")
     if as_json:
         print_json(result)
-    elif stage:
+    elif not with_curators:
         say(f"{stage} is done. Stages run: {', '.join(it.stages.ran) or 'none, as all were up to date'}.")
         if arms:
             console.print(Markdown(arms.to_markdown()))

@@ -18,7 +18,6 @@ import orjson
 
 from actor_rl.gpu_layout import Node
 from actor_rl.models.files import first_line
-from actor_rl.models.loader import device_for
 from actor_rl.models.memory import Footprint, Need, device_memory
 from actor_rl.recipe import Lora, PolicyGradient
 from actor_rl.trainer.metrics_log import METRICS, Metrics, check_trackers
@@ -232,11 +231,8 @@ class Rehearsal:
         if not start.weights:
             raise BadInput("a curator is trained from its weights. Leave out curator.url.")
         lora = config.lora if isinstance(config, SftConfig) else Lora()
-        on_gpu = device_for(start.settings).type == "cuda"
-        checkpointing = on_gpu if config.gradient_checkpointing is None else config.gradient_checkpointing
-        need = partial(
-            Footprint(start.weights[config.role], start.settings).training, lora, checkpointing=checkpointing
-        )
+        size = Footprint(start.weights[config.role], start.settings)
+        need = partial(size.training, lora, checkpointing=config.gradient_checkpointing)
         _require_room(need(0), start.settings, Node())
 
         def length(example: Example) -> int:
@@ -349,7 +345,7 @@ def _sized(finding: Finding, forecast: Forecast, need: Need | None, settings: Mo
     if need and finding.status == "ok" and need.most > (room := device_memory(settings)):
         remedy = (
             f"Sequences of that length would not fit the device's {gib(room)}. If it runs out, lower context_tokens, "
-            "the batch or --concurrency, or in training set gradient_checkpointing."
+            "the batch or --concurrency, and in training keep gradient_checkpointing on."
         )
         return replace(finding, status="warning", remedy=remedy)
     return finding

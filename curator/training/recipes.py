@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from actor_rl.gpu_layout import Node
-from actor_rl.recipe import CanopyConfig, Guidance, Lora, PolicyGradient
+from actor_rl.recipe import CanopyConfig, Checkpointing, Guidance, Lora, PolicyGradient
 from curator.curators.prompt_text import Role
 from curator.curators.protocol import CuratorSettings, NamedCurator
 from curator.training.rewards import MEANINGFUL
@@ -30,9 +30,7 @@ class Offline(Config):
     weight_decay: float = Field(default=0.0, ge=0, description="AdamW's weight decay.")
     batch_size: int = Field(default=8, gt=0, description="The examples in one pass through the model.")
     accumulation: int = Field(default=1, gt=0, description="The passes that make up one training step.")
-    gradient_checkpointing: bool | None = Field(
-        default=None, description="Use less memory and more time. By default it is on for a GPU."
-    )
+    gradient_checkpointing: Checkpointing = None
     checkpoint_steps: int = Field(default=100, gt=0, description="Save a checkpoint after this many training steps.")
     trackers: list[str] = Field(
         default=[], description="Accelerate's trackers that also get the metrics, such as `tensorboard`."
@@ -137,7 +135,7 @@ class Imitation(Settings):
     micro_batch_tokens: int = Field(
         default=4096, gt=0, description="The tokens in one pass. It changes memory, and not the gradient."
     )
-    gradient_checkpointing: bool = Field(default=False, description="Use less memory and more time.")
+    gradient_checkpointing: Checkpointing = None
     checkpoint_steps: int = Field(default=20, gt=0, description="Save a checkpoint after this many training steps.")
     trackers: list[str] = Field(
         default=[], description="Accelerate's trackers that also get the metrics, such as `tensorboard`."

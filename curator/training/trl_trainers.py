@@ -11,7 +11,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, PrinterCallba
 
 from actor_rl.models.adapters import lora_config, with_adapter
 from actor_rl.models.files import Weights
-from actor_rl.models.loader import load_base, load_tokenizer
+from actor_rl.models.loader import load_base, load_tokenizer, recomputes
 from actor_rl.trainer.ranks import Ranks
 from actor_rl.trainer.token_policy import computes_in_bfloat16
 from curator.curators.protocol import CuratorSettings
@@ -93,7 +93,7 @@ def _arguments(config: SftConfig | DpoConfig, model: PreTrainedModel, ranks: Ran
         "seed": config.seed,
         "use_cpu": on_cpu,
         "bf16": computes_in_bfloat16(model.device),
-        checkpointing: not on_cpu if config.gradient_checkpointing is None else config.gradient_checkpointing,
+        checkpointing: recomputes(model, config.gradient_checkpointing),
         "ddp_find_unused_parameters": False,
         "logging_steps": 1,
         "save_steps": config.checkpoint_steps,

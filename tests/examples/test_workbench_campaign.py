@@ -29,6 +29,7 @@ def campaign(curator, office_tasks, tmp_path):
         "actor_arms.distil.distil.learning_rate": 0.01,
         "actor_arms.distil.distil.epochs": 4,
         "sft.epochs": 1,
+        **{f"{table}.gradient_checkpointing": "true" for table in ("dpo", "grpo.Joint-DPO.train", "grpo.R2-DPO.train")},
         **{f"grpo.{arm}.train.steps": 1 for arm in ("Joint-DPO", "R2-DPO")},
         **{f"grpo.{arm}.train.failures_per_step": 1 for arm in ("Joint-DPO", "R2-DPO")},
     }
@@ -44,10 +45,15 @@ def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(camp
     alone = json.loads(campaign("--stage=actor_arms_dev", '--set=actor_arms.arms=["Repairs"]').stdout)
     assert "rest of the labels of Granite" in alone["reused"] and list(alone["actor_arms"]["tokens"]) == ["Repairs"]
     assert [folder.name for folder in Path(alone["release"], "adapters/workbench").iterdir()] == ["actor"]
+    curators = json.loads(campaign("--stage=dev", "--into", tmp_path / "curators").stdout)
+    assert [folder.name for folder in (tmp_path / "curators/adapters/workbench").iterdir()] == ["curator"]
+    (forms,) = tmp_path.glob("out/stages/validation-of-sft-*/branches.jsonl")
+    (later,) = tmp_path.glob("out/stages/validation-??????????/branches.jsonl")
+    assert later.read_bytes().startswith(forms.read_bytes()), "what chose the form is not played again"
     result = json.loads(campaign().stdout)
     assert "distilled from repairs" in result["reused"] and result["ran"][0] == "distilled from half of the repairs"
 
-    trained = [name for name in ("joint_dpo", "Joint-DPO", "decoder_dpo", "R2-DPO") if name in result["ran"]]
+    trained = [name for name in ("joint_dpo", "Joint-DPO", "decoder_dpo", "R2-DPO") if name in curators["ran"]]
     assert trained in (["joint_dpo", "Joint-DPO"], ["decoder_dpo", "R2-DPO"]), "only the better form goes on"
     release = Path(result["release"])
     dev = curator.json("report", release / "results/workbench/dev/rows.jsonl")["systems"]
