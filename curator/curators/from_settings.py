@@ -163,7 +163,8 @@ def with_curator_defaults(chosen: Layers, prompts: Table, role: Role | None = No
     # Thinking cannot be turned off on every server, so a model behind one gets room for it.
     usual = {"turn_tokens": _ENDPOINT_TOKENS} if given.url else {"thinking": False}
     decoder = trained_for(given.model_copy(update={"name": given.decoder}), CuratorSettings)
-    trained = trained_for(given, CuratorSettings) | {k: v for k, v in decoder.items() if k == "decoder_prompt"}
+    trained = trained_for(given, CuratorSettings)
+    trained |= {key: decoder[key] for key in ("decoder_prompt", "turn_tokens") if key in decoder}
     return chosen.add(Source.WORLD, usual, "default").add(Source.MODEL, trained)
 
 

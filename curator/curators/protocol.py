@@ -62,7 +62,9 @@ class CuratorSettings(ModelSettings):
     first_step: Literal[0, 1] = Field(default=0, description="The number that the curator knows the first step by.")
     temperature: float = Field(default=0.0, ge=0, description="The sampling temperature, where 0 is greedy.")
     turn_tokens: int = Field(
-        default=192, gt=0, description="The most tokens in an answer. With a `url`, 4,096, to leave room for thinking."
+        default=192,
+        gt=0,
+        description="The most tokens in an answer: more after training on long hints, and 4,096 with a `url`.",
     )
     output_chars: int = Field(
         default=2000, gt=0, le=MAX_OUTPUT_CHARS, description="How many characters of each output the curator reads."

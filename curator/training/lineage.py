@@ -1,7 +1,7 @@
 """What a curator adapter starts from and is trained on, and the folder that it ends up as."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,8 +9,8 @@ from typing import Literal
 from transformers import PreTrainedTokenizerBase
 
 from curator.curators.from_settings import CuratorModel
-from curator.curators.prompt_text import Role
-from curator.curators.protocol import PROMPT_KEYS
+from curator.curators.prompt_text import Role, render_output
+from curator.curators.protocol import PROMPT_KEYS, CuratorSettings
 from curator.curators.provenance import Provenance, descent, weights_digest
 from curator.training.label_files import Labels
 from curator.training.model_card import write_card
@@ -66,7 +66,15 @@ class Lineage:
             commonest_hint=max(hints, key=hints.__getitem__, default=None),
             training_arguments=self.arguments,
             settings=settings.model_dump(include={"output_chars", "thinking", "first_step"})
+            | _room(hints, tokenizer, settings)
             | {PROMPT_KEYS[role]: portable_path(part.settings.prompt)},
         )
         provenance.save(folder)
         write_card(folder, provenance)
+
+
+def _room(hints: Iterable[str], tokenizer: PreTrainedTokenizerBase, settings: CuratorSettings) -> Facts:
+    """An answer that is cut off is no repair. So a curator may write half as much again as its longest example."""
+    longest = max((len(tokenizer.encode(render_output(0, hint))) for hint in hints), default=0)
+    tokens = max(settings.turn_tokens, longest * 3 // 2)
+    return {"turn_tokens": tokens} if tokens > CuratorSettings().turn_tokens else {}

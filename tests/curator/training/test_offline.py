@@ -9,11 +9,13 @@ from curator.curators.from_settings import find_curator
 from curator.curators.prompt_tokens import PromptTokenizer
 from curator.curators.protocol import APPWORLD_PROMPTS
 from curator.curators.provenance import read_provenance, weights_digest
-from curator.training.label_files import find_labels
+from curator.training.label_files import EXAMPLES, Labels, find_labels
+from curator.training.offline import train_sft
 from curator.training.recipes import DpoConfig, SftConfig
 from replay.errors import BadInput
 from replay.files import bundled, file_digest
 from replay.progress import Progress
+from replay.records import Repair
 
 PARENT = "adapters/step2_supervision/decoder_sft"
 
@@ -85,3 +87,15 @@ def test_a_start_of_the_wrong_kind_is_refused(labels, tmp_path):
     with pytest.raises(BadInput, match="DPO starts from an adapter"):
         train_offline(DpoConfig(curator={"name": "adapters/base"}, **common), Progress())
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("words", [3, 300])
+def test_a_trained_curator_has_room_for_the_answers_that_it_learned(labels, tmp_path, words):
+    found, repair = find_labels(str(labels)), Repair(step_id=0, repair_hint="Read " * words)
+    example = found.examples()[0].model_copy(update={"repair": repair})
+    config = SftConfig(out=str(tmp_path), labels="", epochs=1, curator={"name": "adapters/base"})
+    final = train_sft(config, Labels(found.manifests, {labels: {EXAMPLES: [example]}}), Progress())
+    trained = find_curator({"name": str(final)}, APPWORLD_PROMPTS)
+    answer = PromptTokenizer(trained.weights["joint"], trained.settings).answer(repair.model_dump_json())
+    assert len(answer) < trained.settings.turn_tokens and (trained.settings.turn_tokens == 192) == (words == 3)
+    assert find_curator({"name": str(final), "turn_tokens": 5}, APPWORLD_PROMPTS).settings.turn_tokens == 5
