@@ -384,9 +384,9 @@ def _begin_as_copy(start: Path | str | None, out: Path) -> None:
 
 
 def _best(evaluation: Path, names: Collection[str]) -> str:
-    """Of those systems, the one with the highest mean-pass@3."""
+    """Of those systems, the one with the highest mean-pass@3, and the first on a tie."""
     found = summarise(read_records(evaluation / "rows.jsonl", Row)).systems
-    if not (valid := [name for name in found if name in names and found[name].macro["paired"]]):
+    if not (valid := [name for name in names if name in found and found[name].macro["paired"]]):
         raise Fatal(f"no trained curator gave a valid repair on validation. See: curator report {evaluation}")
     return max(valid, key=lambda name: found[name].macro["mean_pass_at_3"] or 0)
 

@@ -108,6 +108,12 @@ def test_our_own_recipe_under_two_training_seeds(campaign, stubs, invoke, system
     assert "Recommended, seed 1 / plain restart" in dev
 
 
+def test_a_tie_goes_to_the_earlier_system(campaign, stubs):
+    for systems in (["Joint SFT", "Factorized SFT"], ["Factorized SFT", "Joint SFT"]):
+        changes = {"systems": json.dumps(systems), "eval.controls.kinds": '["plain restart"]'}
+        assert campaign(FEW_EPISODES | changes)["chosen"] == systems[0]
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
