@@ -18,6 +18,7 @@ import orjson
 
 from actor_rl.gpu_layout import Node
 from actor_rl.models.files import first_line
+from actor_rl.models.loader import load_tokenizer
 from actor_rl.models.memory import Footprint, Need, device_memory
 from actor_rl.recipe import Lora, PolicyGradient
 from actor_rl.trainer.metrics_log import METRICS, Metrics, check_trackers
@@ -40,6 +41,7 @@ from curator.repair.rows import stored_proposals
 from curator.session.actor_setup import ActorSetup
 from curator.session.session import RunSession, Session
 from curator.training.label_files import Example, Labels, Manifest, Preference, write_labels
+from curator.training.offline import training_row
 from curator.training.recipes import DpoConfig, GrpoConfig, SftConfig
 from replay.endpoints.token_budget import CHARS_PER_TOKEN
 from replay.errors import BadInput, Fault
@@ -235,9 +237,11 @@ class Rehearsal:
         need = partial(size.training, lora, checkpointing=config.gradient_checkpointing)
         _require_room(need(0), start.settings, Node())
 
+        form, tokenizer = start.settings.form(config.role), load_tokenizer(start.weights[config.role])
+
         def length(example: Example) -> int:
-            shown = (len(step.code) + min(len(step.output), start.settings.output_chars) for step in example.steps)
-            return 1 + len(example.task) + sum(shown)
+            parts = (training_row(example, form) or {}).values()
+            return sum(len(tokenizer.encode(message["content"])) for part in parts for message in part)
 
         batch = sorted(examples, key=length)[-rows:]
         self._write_labels(batch, labels.calls_tools)

@@ -72,7 +72,7 @@ def _train(config: SftConfig | DpoConfig, lineage: Lineage, examples: list[Examp
         reader = PromptTokenizer(start, settings)
         form = settings.form(config.role, reader.fits)
         options = {"chat_template_kwargs": {"enable_thinking": bool(settings.thinking)}}
-        rows = [row | options for example in examples if (row := _row(example, form))]
+        rows = [row | options for example in examples if (row := training_row(example, form))]
         if not rows:
             raise BadInput(
                 "no example fits the model's context, even with its outputs cut. See curator.context_tokens."
@@ -93,7 +93,8 @@ def _train(config: SftConfig | DpoConfig, lineage: Lineage, examples: list[Examp
     return out / "final"
 
 
-def _row(example: Example, form: PromptFormat) -> dict[str, Any] | None:
+def training_row(example: Example, form: PromptFormat) -> dict[str, Any] | None:
+    """As TRL takes it. None if it does not fit the context."""
     messages = next(form.inputs(example.task, example.steps, example.repair.step_id), None)
     if messages is None:
         return None

@@ -9,7 +9,9 @@ from actor_rl.models.files import find_weights
 from actor_rl.models.memory import Footprint
 from benchmarks.rig import Raw, completion, serve_chat
 from curator.cli.main import app
+from curator.training.label_files import Example, Manifest, write_labels
 from replay.files import bundled
+from replay.records import Repair, Step
 from replay.settings.schema import ModelSettings
 from tests.actor_rl.templates import QWEN3_5
 from tests.actor_rl.tiny_models import save_tiny
@@ -123,6 +125,20 @@ def test_the_memory_of_weights_and_their_training_is_counted_exactly():
     tensors = (bundled("adapters/base") / "model.safetensors").stat().st_size
     assert size.sampling(1, 0).most == pytest.approx(tensors, rel=0.01)
     assert size.training(None, 0, checkpointing=True).fixed == 5 * size.sampling(1, 0).fixed
+
+
+def test_the_estimate_for_sft_counts_the_prompt_that_every_example_has(doctor, tmp_path):
+    hint, steps = Repair(step_id=0, repair_hint="Count them."), [Step(reply="", code="print(notes)", output="a b")]
+    about = {"task_id": "t", "task": "Count my notes.", "repair": hint, "utility": 1, "confirmed_utility": 1}
+    examples = [Example(trajectory_id=str(n), steps=steps * count, **about) for n, count in enumerate([1, 1, 1, 6])]
+    counts = dict.fromkeys(("failures", "candidates", "examples", "quarantined"), 0)
+    (labels := tmp_path / "labels").mkdir()
+    write_labels(labels, examples, [], Manifest(teacher="", identity="", tasks=["t"], scenarios=[], files={}, **counts))
+    config = 'out = "o"\nlabels = "labels"\nepochs = 1\nbatch_size = 1\n[curator]\nname = "adapters/base"'
+    estimate = doctor(config=config)["sft"]["estimate"]["tokens"]
+    run("train", "sft", "config.toml")
+    last = json.loads((tmp_path / "o/metrics.jsonl").read_text().splitlines()[-1])
+    assert estimate == pytest.approx(last["num_tokens"], rel=0.15)
 
 
 def test_each_config_on_the_way_to_an_evaluation_is_rehearsed_on_its_inputs(doctor):
