@@ -119,7 +119,7 @@ def _lay_out_curators(campaign: Campaign, root: Path, origins: dict[str, str]) -
         (results := root / home / split).mkdir(parents=True)
         with read_run(folder) as run:
             rows = sorted(rows_of(run), key=lambda row: (row.system, row.actor, row.trajectory_id))
-            write_records(results / "rows.jsonl", rows)
+            write_records(results / "rows.jsonl", map(_without_reasons, rows))
             summaries[split] = summarise(read_records(results / "rows.jsonl", Row))
             pools[split] = run.header.pool
             tables = to_markdown(summaries[split], list(run.header.notes.values()))
@@ -140,6 +140,12 @@ def _lay_out_curators(campaign: Campaign, root: Path, origins: dict[str, str]) -
     outcome = Outcome(chosen=campaign.chosen, abstain_below=campaign.threshold, pools=pools, seconds=seconds)
     write_record(root / home / "campaign.json", outcome)
     return outcome
+
+
+def _without_reasons(row: Row) -> Row:
+    """A check's reasons may state the answers of held-out tasks, and a release is made to be shared."""
+    hidden = {"pairs": {"__all__": {"hint": {"reason"}, "base": {"reason"}}}}
+    return Row.model_validate(row.model_dump(exclude=hidden))
 
 
 def _copy(campaign: Campaign, source: Path, root: Path, place: str, names: dict[str, str]) -> Provenance:

@@ -59,6 +59,9 @@ def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(camp
     dev = curator.json("report", release / "results/workbench/dev/rows.jsonl")["systems"]
     assert {"Joint zero-shot", "Best single hint", f"{result['chosen']} / plain restart"} <= dev.keys()
     assert dev.keys() & TRAINED.keys() == {result["chosen"]}
+    answer = "the tables are not as they would be after"
+    assert answer in Path(result["dev"], "rows.jsonl").read_text()
+    assert not any(answer in file.read_text() for file in release.glob("results/**/*.jsonl"))
     assert dev[result["chosen"]]["macro"]["mean_u"] > 0 > dev["Best single hint"]["macro"]["mean_u"]
 
     arms = result["actor_arms"]
