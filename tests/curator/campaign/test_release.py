@@ -56,10 +56,20 @@ def test_the_recommended_adapter_loads_with_peft_alone_and_never_saw_dev(root):
     assert provenance.training_scenarios == sorted(set(map(scenario_of, root.select("fit"))))
 
 
-@pytest.mark.parametrize("split", ["validation", "dev", "recommended/validation", "recommended/dev"])
-def test_the_tables_follow_from_the_rows(split):
-    tables = to_markdown(summarise(read_records(bundled(f"results/{split}/rows.jsonl"), Row)), [])
-    assert bundled(f"results/{split}/tables.md").read_text().startswith(tables.rstrip())
+@pytest.mark.parametrize("role", ["selector", "decoder"])
+def test_granites_curator_is_what_its_provenance_says_and_never_saw_a_template_that_it_is_measured_on(role):
+    provenance = read_provenance(folder := bundled(f"adapters/workbench/curator/{role}"))
+    assert (provenance.role, provenance.weights_sha256) == (role, weights_digest(folder))
+    for split in ("validation", "dev"):
+        measured = {row.scenario for row in read_records(bundled(f"results/workbench/{split}/rows.jsonl"), Row)}
+        assert measured and provenance.training_scenarios and measured.isdisjoint(provenance.training_scenarios)
+
+
+@pytest.mark.parametrize("study", ["results", "results/recommended", "results/workbench"])
+@pytest.mark.parametrize("split", ["validation", "dev"])
+def test_the_tables_follow_from_the_rows(study, split):
+    tables = to_markdown(summarise(read_records(bundled(f"{study}/{split}/rows.jsonl"), Row)), [])
+    assert bundled(f"{study}/{split}/tables.md").read_text().startswith(tables.rstrip())
 
 
 def test_the_manifest_lists_what_is_committed():
