@@ -243,8 +243,9 @@ class Rehearsal:
             parts = (training_row(example, form) or {}).values()
             return sum(len(tokenizer.encode(message["content"])) for part in parts for message in part)
 
-        batch = sorted(examples, key=length)[-rows:]
-        self._write_labels(batch, labels.calls_tools)
+        lengths = [*map(length, examples)]
+        batch = sorted(range(len(examples)), key=lengths.__getitem__)[-rows:]
+        self._write_labels([examples[number] for number in batch], labels.calls_tools)
         tiny |= {"labels": str(self._folder), "include_held_out": True, "epochs": 2, "accumulation": 1, "trackers": []}
         final = train_offline(config.model_copy(update=tiny), watch := _Stopwatch())
         first = orjson.loads(final.with_name(METRICS).read_bytes().splitlines()[0])
@@ -252,7 +253,7 @@ class Rehearsal:
             raise BadInput(f"the first step has a loss of {first['loss']} and a gradient of {first['grad_norm']}")
 
         count, tokens = len(examples) if real else max(1, part.samples), round(first["num_tokens"])
-        batches = config.epochs * count * fmean(map(length, examples)) / sum(map(length, batch))
+        batches = config.epochs * count * fmean(lengths) / sum(lengths[number] for number in batch)
         work = f"{config.epochs:g} epoch(s) of {'' if real else 'an assumed '}{count:,} examples"
         forecast = _updates(work, round(tokens * batches), (watch.times[-1] - watch.times[-2]) * batches, config.node)
         finding = Finding("", "ok", f"Took a training step on {tokens:,} tokens, with loss {first['loss']:.3g}")
