@@ -9,6 +9,9 @@ from replay.limits import MAX_STEPS
 from replay.settings.loader import Config, Settings
 from replay.settings.schema import PlaySettings
 
+LORA_LEARNING_RATE = 3e-5
+"""The published rate is for training every weight. A LoRA needs about ten times as much."""
+
 Checkpointing = Annotated[
     bool | None, Field(description="Use less memory and more time. By default it is on from 20M parameters.")
 ]
@@ -94,6 +97,9 @@ class Canopy(PolicyGradient):
     incidental: ClassVar[set[str]] = PolicyGradient.incidental | {"tokens"}
     optional: ClassVar[set[str]] = {"min_difficulty"}
 
+    learning_rate: float = Field(
+        default=3e-6, gt=0, description=f"AdamW's learning rate. For a LoRA, the default is {LORA_LEARNING_RATE}."
+    )
     tasks: str = Field(default="train", description="The splits or tasks to train on.")
     tokens: int | None = Field(
         default=None, gt=0, description="Stop before `steps` once the actor has written this many tokens."

@@ -5,6 +5,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from actor_rl.models.files import find_folder
+from actor_rl.recipe import LORA_LEARNING_RATE
 from curator.curators.chat_models import Model
 from curator.curators.from_settings import with_curator_defaults
 from curator.curators.plugins import OWN
@@ -13,6 +15,7 @@ from curator.evaluation.evaluation import SYSTEM_KEYS, EvalConfig
 from curator.plan.choices import Choices
 from curator.plan.resolver import STARTER_CURATOR, Plan, RunSettings, plan_play, resolve
 from curator.plan.runs import RunPlan, record_of, to_start
+from curator.training.folder import stored_arguments
 from curator.training.labelling import TEACHER_TEMPERATURE, LabelConfig
 from curator.training.recipes import ActorConfig, DistilConfig, DpoConfig, GrpoConfig, SftConfig
 from curator.worlds import STARTER, WORLDS, place_engine
@@ -53,11 +56,19 @@ def schema_of(chosen: Choices, schemas: tuple[type[Config], ...] = SCHEMAS) -> t
 
 def plan_canopy(chosen: Choices) -> Plan[ActorConfig]:
     """Sampling is at the training temperature, from the whole distribution."""
-    train = chosen.read(ActorConfig).train
-    if "turn_tokens" in chosen.layers.section("actor").given():
+    config, layers = chosen.read(ActorConfig), chosen.layers
+    if "turn_tokens" in layers.section("actor").given():
         raise BadInput(f"in {chosen.name}: CANOPY caps no turn, so leave out actor.turn_tokens. See actor.max_tokens.")
-    sampling = {"temperature": train.temperature, "top_p": 1, "top_k": 0}
-    return _uncapped(chosen.layers.add(Source.METHOD, {"actor": sampling}), train.tasks)
+    if config.lora or _is_adapter(config.actor):
+        rate = stored_arguments(Path(config.out), "checkpoint.pt").get("train.learning_rate", LORA_LEARNING_RATE)
+        layers = layers.add(Source.COMMAND, {"train": {"learning_rate": rate}})
+    sampling = {"temperature": config.train.temperature, "top_p": 1, "top_k": 0}
+    return _uncapped(layers.add(Source.METHOD, {"actor": sampling}), config.train.tasks)
+
+
+def _is_adapter(actor: ActorSettings) -> bool:
+    has_weights = actor.name and not actor.url and not actor.name.startswith(OWN)
+    return bool(has_weights) and (find_folder(actor.name, actor.revision)[0] / "adapter_config.json").is_file()
 
 
 def plan_exam(chosen: Choices) -> dict[str, Plan[ActorConfig]]:

@@ -6,6 +6,8 @@ from actor_rl.models.files import find_weights
 from actor_rl.recipe import Lora
 from curator.commands.actor import train_actor
 from curator.curators.provenance import read_provenance
+from curator.plan.choices import Choices
+from curator.plan.configs import plan_canopy
 from curator.training.continuation import trains_verbatim, with_targets
 from curator.training.folder import stored_arguments, training_folder
 from replay.errors import BadInput
@@ -39,6 +41,27 @@ def test_a_training_that_an_earlier_release_began_goes_on_as_it_began(hybrid, tm
     begun = stored_arguments(tmp_path, "checkpoint.pt")
     assert with_targets(Lora(), hybrid, begun).target_modules == ["q_proj"]
     assert not trains_verbatim(ActorSettings(thinking=False), hybrid, begun)
+
+
+@pytest.mark.parametrize(
+    ("table", "rate"),
+    [
+        ({}, 3e-6),
+        ({"lora": {}}, 3e-5),
+        ({"actor": {"name": "adapters/step2_supervision/joint_sft"}}, 3e-5),
+        ({"lora": {}, "train": {"learning_rate": 3e-6}}, 3e-6),
+    ],
+)
+def test_a_lora_has_a_higher_default_rate_than_whole_weights(tmp_path, table, rate):
+    plan = plan_canopy(Choices.of({"out": str(tmp_path), "engine": {"root": "starter"}} | table))
+    assert plan.settings.train.learning_rate == rate
+
+
+def test_a_lora_that_has_begun_keeps_its_rate(tmp_path):
+    (tmp_path / "training.json").write_text(json.dumps({"format": 1, "arguments": {"train.learning_rate": 3e-6}}))
+    (tmp_path / "checkpoint.pt").touch()
+    plan = plan_canopy(Choices.of({"out": str(tmp_path), "engine": {"root": "starter"}, "lora": {}}))
+    assert plan.settings.train.learning_rate == 3e-6
 
 
 def test_the_history_is_left_to_the_template_if_the_model_thinks_or_nothing_is_dropped(hybrid):
