@@ -23,7 +23,7 @@ def print_kinds(findings: Findings, everything: bool) -> None:
         if sentence := findings.sentences.get(kind.id):
             lines.insert(0, ("Model-written", f"{sentence.text} ({sentence.model})"))
         if best := kind.best:
-            lines.append(("Best hint", f"{best.text} (mean U {best.mean_u:+.2f} in {counted(best.uses, 'use')})"))
+            lines.append(("Best hint", f"{best.text} (mean U {best.mean_u:+z.2f} in {counted(best.uses, 'use')})"))
         grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
         grid.add_column(style="dim", no_wrap=True)
         grid.add_column(overflow="fold")

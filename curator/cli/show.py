@@ -54,9 +54,7 @@ def _list(run: Run, as_json: bool) -> None:
     table = new_table(*columns)
     for name, steps, outcome, task in sorted(lines, key=lambda line: line[0]):
         best = max((u for u in utilities[name].values() if u is not None), default=None)
-        table.add_row(
-            plain(name), str(steps), outcome, "" if best is None else f"{round(best, 2) + 0:+.2f}", plain(task)
-        )
+        table.add_row(plain(name), str(steps), outcome, "" if best is None else f"{best:+z.2f}", plain(task))
     out.print(table)
     if len(run.rows):
         say("U is what the best system's hint gained over no hint, from -1.25 to +1.25.", "dim")

@@ -180,7 +180,7 @@ def lost_hint(row: Row) -> str | None:
 
 def describe_utility(row: Row) -> str:
     """Of a row that has one."""
-    return f"U = {row_utility(row):+.2f}" + (", from one sample: its seeds repeat it" if is_one_sample(row) else "")
+    return f"U = {row_utility(row):+z.2f}" + (", from one sample: its seeds repeat it" if is_one_sample(row) else "")
 
 
 def counted(number: int, noun: str) -> str:

@@ -145,7 +145,7 @@ def format_figure(value: float | None, metric: Metric, *, signed: bool = False) 
     if value is None:
         return "-"
     # Adding zero turns a rounded -0.0 into 0.0.
-    return f"{round(value, 3) + 0:+.3f}" if metric.lowest < 0 else f"{round(100 * value, 1) + 0:{'+' * signed}.1f}"
+    return f"{value:+z.3f}" if metric.lowest < 0 else f"{100 * value:{'+' * signed}z.1f}"
 
 
 def _metric_cells(

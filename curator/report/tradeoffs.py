@@ -18,7 +18,7 @@ def worth_table(worth: Mapping[str, Worth]) -> TextTable:
         repaired, other = 100 * own.curves[REPAIR][0].passed, [Cell("-"), Cell("-")]
         if match.passed is not None:
             ends = f"[{100 * match.lead[0]:.1f}, {100 * match.lead[1]:.1f}]" if match.lead else ""
-            other = [Cell(f"{100 * match.passed:.1f}"), Cell(f"{repaired - 100 * match.passed:+.1f}", ends)]
+            other = [Cell(f"{100 * match.passed:.1f}"), Cell(f"{repaired - 100 * match.passed:+z.1f}", ends)]
         return [Cell(f"{match.tokens:,.0f}"), Cell(f"{repaired:.1f}"), *other]
 
     lines = [([name, m.way, m.measure], cells(own, m)) for name, own in worth.items() for m in own.matches]
@@ -35,7 +35,7 @@ def coverage_table(system: str, curve: list[Coverage]) -> TextTable:
             [
                 Cell(f"{100 * point.coverage:.1f}"),
                 Cell(f"{100 * point.harmful_all:.1f}"),
-                Cell(f"{point.mean_u_all:+.3f}"),
+                Cell(f"{point.mean_u_all:+z.3f}"),
             ],
         )
         for point in curve

@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks.coverage import coverage
+from curator.evaluation.actors import percent
 from curator.evaluation.summary import summarise
 
 
@@ -24,3 +25,7 @@ def test_a_rate_of_zero_still_has_an_upper_bound(make_row):
     rows = [make_row(f"s{scenario}_1", (1, 1, 1), (0, 0, 0)) for scenario in range(10)]
     low, high = summarise(rows).systems["S"].intervals.macro["harmful"]
     assert (low, round(high, 4)) == (0, round(1 - 0.025**0.1, 4))
+
+
+def test_a_figure_that_rounds_to_zero_has_no_minus_sign():
+    assert percent(-0.0001, (-0.0004, 0.1)) == "0.0 [0.0, 10.0]"
