@@ -144,7 +144,8 @@ def settings() -> Iterator[str]:
             if own is not EngineSettings:
                 yield f"### Only in the {world} world"
                 yield _table(header, [*setting_rows(own, f"{name}.", beyond=EngineSettings)])
-    for name, schema in SCHEMAS.items():
+    for schema in dict.fromkeys(SCHEMAS.values()):
+        name = next(name for name, own in SCHEMAS.items() if own is schema)
         yield "## Commands that work on a run" if schema is RunSettings else f"## curator {name}"
         yield _table(header, [*setting_rows(schema)])
 
