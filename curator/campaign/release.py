@@ -234,9 +234,9 @@ def _result(provenance: Provenance, dev: Summary, home: Path) -> str:
     if own is None or own.macro["mean_u"] is None:
         return ""
     interval = own.intervals.macro["mean_u"]
-    spread = f" (95% interval {interval[0]:+z.2f} to {interval[1]:+z.2f})" if interval else ""
+    spread = f" (95% interval {interval[0]:+.3f} to {interval[1]:+.3f})" if interval else ""
     return (
-        f"On {own.macro['n']} Dev failures, {provenance.system} has a mean U of {own.macro['mean_u']:+z.2f}{spread}, "
+        f"On {own.macro['n']} Dev failures, {provenance.system} has a mean U of {own.macro['mean_u']:+z.3f}{spread}, "
         f"and {own.macro['mean_pass_at_3']:.0%} of the replays with its hints pass "
         f"({own.macro['quarantined']} quarantined). "
         f"`curator report {home}/dev/rows.jsonl` recomputes it."

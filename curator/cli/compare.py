@@ -154,7 +154,7 @@ def _rate_row(title: str, figures: Figures) -> tuple[str, str, str, str]:
 def points(change: float, interval: Sequence[float] | None) -> str:
     """Where nothing changed, the interval has no width. It is left out, since that is no certainty."""
     low, high = interval or (0, 0)
-    return f"{100 * change:+z.1f}" + (f" [{100 * low:+z.1f}, {100 * high:+z.1f}]" if low < high else "")
+    return f"{100 * change:+z.1f}" + (f" [{100 * low:+.1f}, {100 * high:+.1f}]" if low < high else "")
 
 
 def _task_lines(figures: Figures, quote: Quote) -> Iterator[str]:

@@ -118,4 +118,4 @@ def plan_training(pilot: list[Trajectory], tiers: Mapping[str, int], config: Can
 def percent(value: float | None, interval: tuple[float, float] | None = None) -> str:
     if value is None:
         return "none"
-    return f"{100 * value:z.1f}" + (f" [{100 * interval[0]:z.1f}, {100 * interval[1]:z.1f}]" if interval else "")
+    return f"{100 * value:z.1f}" + (f" [{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]" if interval else "")

@@ -144,7 +144,6 @@ def _csv_lines(summary: Summary) -> Iterator[tuple[Sequence[str], Figures, Inter
 def format_figure(value: float | None, metric: Metric, *, signed: bool = False) -> str:
     if value is None:
         return "-"
-    # Adding zero turns a rounded -0.0 into 0.0.
     return f"{value:+z.3f}" if metric.lowest < 0 else f"{100 * value:{'+' * signed}z.1f}"
 
 

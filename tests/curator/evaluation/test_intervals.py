@@ -27,5 +27,5 @@ def test_a_rate_of_zero_still_has_an_upper_bound(make_row):
     assert (low, round(high, 4)) == (0, round(1 - 0.025**0.1, 4))
 
 
-def test_a_figure_that_rounds_to_zero_has_no_minus_sign():
-    assert percent(-0.0001, (-0.0004, 0.1)) == "0.0 [0.0, 10.0]"
+def test_a_figure_that_rounds_to_zero_keeps_its_sign_only_as_the_end_of_an_interval():
+    assert percent(-0.0001, (-0.0004, 0.1)) == "0.0 [-0.0, 10.0]"
