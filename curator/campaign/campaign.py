@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from actor_rl.trainer.metrics_log import Metrics
 from curator.campaign.actor_arms import ActorArms, spread
-from curator.campaign.inputs import check_tables, split_tasks
+from curator.campaign.inputs import check_tables, shared_table, split_tasks
 from curator.campaign.recipe import (
     ARMS,
     DECLINING,
@@ -70,13 +70,11 @@ class Campaign:
         table, source = chosen.table, chosen.name
         self.out = expand(config.out).absolute()
         self._table, self._source, self._progress, self._loop, self._stack = table, source, progress, loop, stack
-        # One engine serves every stage: CANOPY's, with the campaign's own settings on top.
-        self.shared: Table = {"engine": merge(config.canopy.get("engine", {}), table.get("engine", {}))}
-        self.shared |= {"concurrency": config.concurrency} if "concurrency" in table else {}
+        self.shared = shared_table(chosen)
         self._insisting: Table = {"include_held_out": True} if config.tasks.include_held_out else {}
         self.seed = {} if config.seed is None else {"seed": config.seed}
         self._training_seeds: Sequence[int | None] = config.training_seeds or [None]
-        check_tables(config, source)
+        check_tables(chosen)
         _ = self.tasks
         self.stages = Stages(self.out, self._first_setup.settings.engine)
 

@@ -3,7 +3,7 @@
 from curator.campaign.recipe import OWN, CampaignConfig
 from curator.evaluation.evaluation import EvalConfig
 from curator.plan.choices import Choices
-from curator.plan.resolver import STARTER_ACTOR
+from curator.plan.resolver import STARTER_ACTOR, RunSettings
 from curator.training.labelling import LabelConfig
 from curator.training.recipes import ActorConfig, DistilConfig, DpoConfig, GrpoConfig, SftConfig
 from replay.errors import BadInput
@@ -14,27 +14,47 @@ from replay.worlds.splits import training_tasks, uses_of_tasks
 _EVERY_NTH_SCENARIO = 4
 
 
-def check_tables(config: CampaignConfig, source: str) -> None:
-    """A mistake in the last stage's settings is reported before the first is run."""
-    inputs: Table = {"out": "", "labels": "", "curator": {}}
+def shared_table(chosen: Choices) -> Table:
+    """One engine serves every stage: CANOPY's, with the campaign's own settings on top."""
+    table = chosen.table
+    engine = merge(table["canopy"].get("engine", {}), table.get("engine", {}))
+    return {"engine": engine} | {key: table[key] for key in table.keys() & {"concurrency"}}
+
+
+def stage_choices(chosen: Choices) -> dict[str, tuple[type[Config], Choices]]:
+    """By its key in the campaign, the settings of each stage. Blanks stand for what earlier stages will make."""
+    config, own = chosen.read(CampaignConfig), chosen.table
+    shared, seed = shared_table(chosen), {} if config.seed is None else {"seed": config.seed}
+    out, actor = {"out": config.out}, {"actor": config.canopy.get("actor", {})}
+    inputs: Table = out | {"labels": [], "curator": {}}
+    trained = merge(inputs, {"curator": {"name": "", "decoder": ""}})
+    label = merge(config.label | actor, out, {"tasks": config.tasks.train}, seed, shared)
+    blanks = {"pool": "", "systems": {"": {}}, "controls": {"system": ""}}
     tables: dict[str, tuple[type[Config], Table]] = {
-        "canopy": (ActorConfig, {"out": ""} | config.canopy),
-        "label": (LabelConfig, {"out": "", "tasks": ""} | config.label),
-        "sft": (SftConfig, inputs | config.sft),
-        "dpo": (DpoConfig, inputs | config.dpo),
-        f"{OWN}.label": (LabelConfig, merge({"out": "", "tasks": ""}, config.label, config.recommended.label)),
-        f"{OWN}.sft": (SftConfig, merge(inputs, config.sft, config.recommended.sft)),
-        f"{OWN}.dpo": (DpoConfig, merge(inputs, config.dpo, config.recommended.dpo)),
-        **{f"grpo.{arm}": (GrpoConfig, inputs | own) for arm, own in config.grpo.items()},
-        "eval": (
-            EvalConfig,
-            merge(config.eval, {"out": "", "pool": "", "systems": {"": {}}, "controls": {"system": ""}}),
-        ),
+        "canopy": (ActorConfig, merge(config.canopy, out, seed, shared, {"train": {"tasks": config.tasks.train}})),
+        "label": (LabelConfig, label),
+        "sft": (SftConfig, merge(config.sft, inputs, seed)),
+        "dpo": (DpoConfig, merge(config.dpo, trained, seed)),
+        f"{OWN}.label": (LabelConfig, merge(label, config.recommended.label)),
+        f"{OWN}.sft": (SftConfig, merge(config.sft, inputs, seed, config.recommended.sft)),
+        f"{OWN}.dpo": (DpoConfig, merge(config.dpo, trained, seed, config.recommended.dpo)),
+        **{f"grpo.{arm}": (GrpoConfig, merge(table, trained, seed, shared)) for arm, table in config.grpo.items()},
+        "eval": (EvalConfig, merge(config.eval, out, shared, blanks)),
     }
+    for name, evaluated in own["actors"].items():
+        tables[f"actors.{name}"] = RunSettings, merge(shared, actor, {"actor": evaluated.get("actor", {})})
     if config.actor_arms:
-        tables["actor_arms.distil"] = DistilConfig, {"out": ""} | config.actor_arms.distil
-    for name, (schema, table) in tables.items():
-        Choices.of(table, f"{source}, under {name}").read(schema)
+        tables["actor_arms.distil"] = DistilConfig, merge(actor, config.actor_arms.distil, out, seed, shared)
+    return {
+        name: (schema, Choices.of(table, f"{chosen.name}, under {name}")) for name, (schema, table) in tables.items()
+    }
+
+
+def check_tables(chosen: Choices) -> None:
+    """A mistake in the last stage's settings is reported before the first is run."""
+    config, source = chosen.read(CampaignConfig), chosen.name
+    for schema, stage in stage_choices(chosen).values():
+        stage.read(schema)
     if config.build is not None and config.canopy.get("actor", {}).get("name", STARTER_ACTOR) != STARTER_ACTOR:
         raise BadInput(f"{source} builds its own actor, so it takes no other. Leave out its build table.")
     trains = config.actor_arms or any(own.step for own in config.actors.values())

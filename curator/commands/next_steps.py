@@ -12,6 +12,7 @@ from pathlib import Path
 from curator.curators.plugins import OWN
 from curator.lessons.scenarios import FEWEST_SCENARIOS
 from curator.plan.resolver import RunSettings
+from curator.plan.runs import remembered_settings
 from curator.repair.earlier import new_folder
 from curator.repair.proven import is_proven
 from curator.report.answers import counted
@@ -26,7 +27,6 @@ from replay.records import Record
 from replay.secrets import mask
 from replay.settings.engines import AS_NAMED, PROGRAM
 from replay.settings.keys import USUAL_VARIABLE, is_strange
-from replay.settings.layers import Layers, Source
 from replay.store.jsonl import read_record, write_record
 from replay.store.run import Run
 from replay.worlds.footprint import Ledger
@@ -86,7 +86,7 @@ class _Adviser:
     def __init__(self, run: Run, findings: Findings, anywhere: bool) -> None:
         self._run, self._findings, self._anywhere = run, findings, anywhere
         self._folder = run.folder.resolve() if anywhere or run.folder.name in ("", "..") else run.folder
-        self._settings, self._splits, self._collection = _settings_of(run), None, None
+        self._settings, self._splits, self._collection = remembered_settings(run), None, None
         with suppress(BadInput, OSError):
             self._splits = read_record(run.folder / _SPLITS, Splits)
         with suppress(BadInput, OSError):
@@ -225,12 +225,3 @@ class _Adviser:
 
 def _as_argument(path: str) -> str:
     return f"./{path}" if path.startswith("-") else path
-
-
-def _settings_of(run: Run) -> RunSettings | None:
-    """As the run remembers them. None if no actor has played in it."""
-    for name in run.judged_actors()[:1]:
-        remembered = {key: value for key, value in run.header.settings.items() if key in ("curator", "engine")}
-        with suppress(BadInput):
-            return Layers().add(Source.RUN, run.header.actors[name].settings | remembered).read(RunSettings)
-    return None

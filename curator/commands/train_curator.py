@@ -2,10 +2,12 @@
 
 import logging
 from contextlib import AsyncExitStack, ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from actor_rl.trainer.metrics_log import Metrics, check_trackers
 from curator.commands.proven import sieve_of
+from curator.curators.protocol import GENERAL_PROMPTS
 from curator.plan.choices import Choices
 from curator.plan.configs import RecordedPlan
 from curator.plan.runs import RunPlan
@@ -24,8 +26,9 @@ from replay.errors import BadInput, Fatal
 from replay.progress import Progress
 from replay.protocols import Facts
 from replay.records import Trajectory
+from replay.settings.loader import Table
 from replay.store.output_folder import require_same
-from replay.store.run import read_run, write_run
+from replay.store.run import HEADER, read_run, write_run
 from replay.worlds.footprint import Ledger
 from replay.worlds.splits import INSIST, TRAINED_ON
 
@@ -99,7 +102,17 @@ def labels_for(config: SftConfig | DpoConfig | GrpoConfig) -> Labels:
     labels = find_labels(config.labels, derive)
     for folder in () if config.include_held_out else labels.manifests.keys() - labels.derived.keys():
         labels = _without_held_out(labels, folder, chosen)
-    return labels
+    return replace(labels, prompts=_prompts_of(labels, chosen))
+
+
+def _prompts_of(labels: Labels, chosen: Choices) -> Table:
+    """Those that `repair` uses on the same failures. Labels of several kinds of world get the general ones."""
+    found = []
+    for folder in labels.manifests:
+        if (folder / HEADER).is_file():
+            with read_run(folder) as run:
+                found += [RunPlan(run, chosen).curator_prompts] if run.header.actors else []
+    return GENERAL_PROMPTS if any(own != found[0] for own in found) else next(iter(found), {})
 
 
 def _without_held_out(labels: Labels, folder: Path, chosen: Choices) -> Labels:

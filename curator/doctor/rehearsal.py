@@ -5,6 +5,7 @@ token costs about what it does in the real command.
 """
 
 import gc
+import shutil
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
@@ -24,6 +25,7 @@ from actor_rl.recipe import Lora, PolicyGradient
 from actor_rl.trainer.metrics_log import METRICS, Metrics, check_trackers
 from curator.commands.actor import train_actor
 from curator.commands.collect import play_tasks
+from curator.commands.proven import distil_actor
 from curator.commands.repair import propose_repairs
 from curator.commands.repairer import RepairOrder
 from curator.commands.replay import replay_repair
@@ -33,20 +35,22 @@ from curator.curators.from_settings import find_curator
 from curator.doctor.findings import TROUBLE, Finding, Forecast, gib
 from curator.doctor.workload import Asking, Playing, Training, Workload
 from curator.plan.choices import Choices
-from curator.plan.configs import plan_canopy, plan_grpo
-from curator.plan.resolver import plan_play
+from curator.plan.configs import plan_canopy, plan_distillation, plan_grpo
+from curator.plan.resolver import plan_engine, plan_play
 from curator.plan.runs import RunPlan
 from curator.repair.cost_estimate import estimate_collection
+from curator.repair.proven import Admission
 from curator.repair.rows import stored_proposals
 from curator.session.actor_setup import ActorSetup
 from curator.session.session import RunSession, Session
 from curator.training.label_files import Example, Labels, Manifest, Preference, write_labels
 from curator.training.offline import training_row
-from curator.training.recipes import DpoConfig, GrpoConfig, SftConfig
+from curator.training.recipes import DistilConfig, DpoConfig, GrpoConfig, Imitation, SftConfig
+from curator.worlds import WORLDS
 from replay.endpoints.token_budget import CHARS_PER_TOKEN
 from replay.errors import BadInput, Fault
 from replay.progress import Progress
-from replay.records import FAILED, Message, Proposal, Repair, Step, Trajectory
+from replay.records import FAILED, Message, Proposal, Repair, Step, Trajectory, Verdict
 from replay.settings.loader import Table
 from replay.settings.schema import ActorSettings, ModelSettings
 from replay.store.run import write_run
@@ -175,16 +179,36 @@ class Rehearsal:
         config, out = part.chosen.read(part.schema), {"out": str(self._plan.scratch / part.name)}
         if isinstance(config, SftConfig | DpoConfig):
             return self._offline(part, config, out)
+        if isinstance(config, DistilConfig):
+            return await self._distil(part, out)
         return await (self._grpo(part, config, out) if isinstance(config, GrpoConfig) else self._canopy(part, out))
 
     async def _canopy(self, part: Training, tiny: Table) -> Finding:
         """As `actor train`, on one group."""
         config = plan_canopy(part.chosen).settings
         model, train, group = Model(config.actor, "actor"), config.train, min(config.train.group_size, _BATCH)
-        need = self._to_reinforce(model, config.lora or (Lora() if model.is_adapter else None), train, config.node)
+        need = self._to_train(model, config.lora or (Lora() if model.is_adapter else None), train, config.node)
         tiny |= _one_step(train) | _short(config.actor) | {"train.tasks_per_step": 1, "train.group_size": group}
         (line,) = await train_actor(plan_canopy(part.chosen.but(tiny)), Session())
         finding, forecast = self._reinforced(line, group, part, train, config.node, self._stretch)
+        return _sized(finding, forecast, need, config.actor)
+
+    async def _distil(self, part: Training, tiny: Table) -> Finding:
+        """As `actor distil`: twice on the longest episode, as if it had passed."""
+        steps = [step.model_copy(update={"error": None}) for step in self._episode.steps]
+        passed = self._episode.model_copy(update={"steps": steps, "verdict": Verdict(passed=True, score=1)})
+        with write_run(folder := shutil.copytree(self._folder, self._plan.scratch / "passed")) as run:
+            run.trajectories.put(passed)
+            config = plan_distillation(run, part.chosen).settings
+        own, model = config.distil, Model(config.actor, "actor")
+        check_trackers(own.trackers)
+        lora = Lora() if model.is_adapter else None if own.full else config.lora
+        need = self._to_train(model, lora, own, Node())
+        chosen = part.chosen.but(tiny | {"distil.epochs": 2, "distil.trackers": []})
+        line = (await distil_actor(chosen, Session(), [folder], Admission(held_out=True), "passes")).lines[-1]
+        count, work = own.epochs * part.samples, f"{own.epochs:g} epoch(s) of an assumed {part.samples:,} conversations"
+        forecast = _updates(work, round(count * self._episode_tokens), count * line["seconds"], Node())
+        finding = Finding("", "ok", f"Took a training step on one conversation, with loss {line['loss']:.3g}")
         return _sized(finding, forecast, need, config.actor)
 
     async def _grpo(self, part: Training, config: GrpoConfig, tiny: Table) -> Finding:
@@ -193,7 +217,7 @@ class Rehearsal:
             labels = self._made_up_labels(1)
             tiny |= {"labels": str(self._folder), "include_held_out": True}
         start, train = labels.curator(config.curator), config.train
-        need = self._to_reinforce(next(iter(start.parts.values())), Lora(), train, config.node)
+        need = self._to_train(next(iter(start.parts.values())), Lora(), train, config.node)
         small = {"group_size": min(train.group_size, _BATCH), "steps_per_failure": 2}
         small["hints_per_step"] = min(train.hints_per_step, _BATCH // 2)
         cheap = {"failures_per_step": 1, "gate": False, "baseline": "failure", "early_stop": True}
@@ -202,7 +226,7 @@ class Rehearsal:
         finding, forecast = self._reinforced(line, line["candidates"], part, train, config.node)
         return _sized(finding, forecast, need, start.settings)
 
-    def _to_reinforce(self, model: Model, lora: Lora | None, train: PolicyGradient, node: Node) -> Need | None:
+    def _to_train(self, model: Model, lora: Lora | None, train: PolicyGradient | Imitation, node: Node) -> Need | None:
         """Refuses weights that do not fit. None without weights, which the command itself refuses."""
         if not model.weights:
             return None
@@ -245,8 +269,9 @@ class Rehearsal:
 
         lengths = [*map(length, examples)]
         batch = sorted(range(len(examples)), key=lengths.__getitem__)[-rows:]
-        self._write_labels([examples[number] for number in batch], labels.calls_tools)
+        self._write_labels([examples[number] for number in batch])
         tiny |= {"labels": str(self._folder), "include_held_out": True, "epochs": 2, "accumulation": 1, "trackers": []}
+        tiny["curator"] = start.settings
         final = train_offline(config.model_copy(update=tiny), watch := _Stopwatch())
         first = orjson.loads(final.with_name(METRICS).read_bytes().splitlines()[0])
         if first["grad_norm"] is None or not first["loss"]:
@@ -262,13 +287,13 @@ class Rehearsal:
     def _made_up_labels(self, count: int) -> Labels:
         good, bad = (Repair(step_id=0, repair_hint=hint) for hint in (_HINT, "Go on."))
         pair = Example.of(self._episode, good, 0, 0).against(bad, 0)
-        return self._write_labels([pair] * count, self._episode.calls_tools)
+        return replace(self._write_labels([pair] * count), prompts=WORLDS[plan_engine(self._chosen).kind].curator)
 
-    def _write_labels(self, examples: Sequence[Example], calls_tools: bool) -> Labels:
+    def _write_labels(self, examples: Sequence[Example]) -> Labels:
         """Into the run of the failures, where GRPO finds those and their actor."""
         blank: dict[str, Any] = dict.fromkeys(("failures", "candidates", "examples", "quarantined"), 0)
         blank |= {"teacher": "", "identity": "", "scenarios": [], "files": {}}
-        manifest = Manifest(**blank, tasks=[self._episode.task_id], calls_tools=calls_tools)
+        manifest = Manifest(**blank, tasks=[self._episode.task_id])
         pairs = [example for example in examples if isinstance(example, Preference)]
         return Labels({self._folder: write_labels(self._folder, examples, pairs, manifest)})
 

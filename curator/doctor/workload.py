@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from curator.campaign.inputs import stage_choices
 from curator.campaign.recipe import ARMS, DPO, OWN, RECOMMENDED, SFT, TRAINED, CampaignConfig, Parts
 from curator.commands.evaluation import curator_of_system
 from curator.commands.label import as_teacher
@@ -19,9 +20,9 @@ from curator.plan.configs import plan_evaluation, plan_grpo
 from curator.plan.resolver import Plan, RunSettings, plan_engine
 from curator.session.actor_setup import recorded_setup
 from curator.training.labelling import LabelConfig
-from curator.training.recipes import ActorConfig, DpoConfig, GrpoConfig, SftConfig
+from curator.training.recipes import ActorConfig, DistilConfig, DpoConfig, GrpoConfig, SftConfig
 from curator.worlds import find_tasks
-from replay.settings.loader import Config, Table, merge, validate
+from replay.settings.loader import Config, Table, validate
 from replay.settings.schema import PlaySettings
 from replay.store.run import ActorEntry, read_run
 
@@ -84,6 +85,9 @@ class Workload:
             with self._input("labels"):
                 labels_for(config)
             self.trainings.append(Training("sft" if isinstance(config, SftConfig) else "dpo", schema, chosen, _SOME))
+        elif isinstance(config, DistilConfig):
+            self._play(chosen, _SOME)
+            self.trainings.append(Training("distil", schema, chosen, _SOME))
         elif isinstance(config, PlaySettings):
             self._play(chosen, _SOME)
             if isinstance(config, RunSettings) and (config.curator.name or config.curator.url):
@@ -114,7 +118,7 @@ class Workload:
     def _label(self, chosen: Choices, config: LabelConfig) -> int:
         """Returns the most failures that there can be."""
         episodes = _count(chosen, config.tasks) * config.episodes
-        self._play(chosen, episodes * (1 + _BRANCHES * (config.candidates + 1)), config.tasks)
+        self._play(chosen, episodes * (1 + 2 * config.seed_count * (config.candidates + 1)), config.tasks)
         self._ask(as_teacher(config.teacher), episodes * config.candidates, "teacher")
         return episodes
 
@@ -148,56 +152,50 @@ class Workload:
 
     def _campaign(self, chosen: Choices, config: CampaignConfig) -> None:
         """The actor before training stands in for each trained one, and the shipped base for one that is built."""
-        table, common = chosen.table, dict(config.sft.get("curator", {}))
-        shared: Table = {"engine": merge(config.canopy.get("engine", {}), table.get("engine", {})), "out": ""}
-        shared |= {"concurrency": config.concurrency} if "concurrency" in table else {}
+        stages, common = stage_choices(chosen), dict(config.sft.get("curator", {}))
 
-        def stage(name: str, *tables: Table) -> Choices:
-            return Choices.of(merge(*tables), f"{chosen.name}, under {name}")
+        def stage(name: str, changes: Table) -> Choices:
+            return stages[name][1] + Choices.of(changes)
 
         def curator(parts: Parts) -> Table:
             first, decoder = (str(self.scratch / str(part) / "final") for part in (parts.first, parts.decoder))
             return common | {"name": first, "revision": ""} | ({"decoder": decoder} if parts.decoder else {})
 
         steps = max(evaluated.step for evaluated in config.actors.values())
-        own: Table = {"train": {"tasks": config.tasks.train, "steps": max(1, steps)}}
-        canopy = stage("canopy", config.canopy, shared, own, {"include_held_out": config.tasks.include_held_out})
+        own: Table = {"train": {"steps": max(1, steps)}, "include_held_out": config.tasks.include_held_out}
+        canopy = stage("canopy", own)
         if steps:
             self.add(canopy, ActorConfig)
-        stand_ins = {"out": "", "pool": "", "systems": {"": {}}, "controls": {"system": ""}}
-        branches = 2 * len(stage("eval", config.eval, stand_ins).read(EvalConfig).seeds)
+        branches = 2 * len(stage("eval", {}).read(EvalConfig).seeds)
         on_dev = len(config.systems) if config.all_on_dev else 1 + len(set(config.systems) - set(TRAINED))
         failures = repairs = 0
         for name, evaluated in config.actors.items():
-            actor = {"actor": merge(config.canopy.get("actor", {}), table["actors"][name].get("actor", {}))}
+            actor = stage(f"actors.{name}", {})
             if evaluated.label_episodes:
-                own = {"tasks": config.tasks.train, "episodes": evaluated.label_episodes}
-                label = stage("label", config.label | actor, shared, own)
+                label = stage("label", actor.table | {"episodes": evaluated.label_episodes})
                 failures += self._label(label, label.read(LabelConfig))
             validation = _count(canopy, config.tasks.validation) or _count(canopy, config.tasks.train) // 4
             validation *= evaluated.validation_episodes
             dev = _count(canopy, config.tasks.dev) * evaluated.dev_episodes
             proposed = validation * len(config.systems) + dev * on_dev
             repairs += proposed
-            self._play(stage(name, shared, actor), validation + dev + proposed * branches, config.tasks.dev)
+            self._play(actor, validation + dev + proposed * branches, config.tasks.dev)
 
         if config.actor_arms:
-            self._actor_arms(canopy, config, failures)
+            self._actor_arms(canopy, stage("actor_arms.distil", {}), config, failures)
 
-        inputs, base = {"out": "", "labels": []}, {"name": _STARTER_BASE} if config.build is not None else {}
+        base = {"name": _STARTER_BASE} if config.build is not None else {}
         for name in config.adapters:
             if name in ARMS:
-                staged = stage(f"grpo.{name}", config.grpo[name], shared, inputs, {"curator": curator(ARMS[name])})
+                staged = stage(f"grpo.{name}", {"curator": curator(ARMS[name])})
                 self.trainings.append(Training(name, GrpoConfig, staged, sampled := _repairs(staged.read(GrpoConfig))))
-                self.actors[0] = replace(self.actors[0], episodes=self.actors[0].episodes + sampled * _BRANCHES)
+                self._play_more(sampled * _BRANCHES)
             elif name in DPO:
-                staged = stage(
-                    "dpo", config.dpo, inputs, {"role": DPO[name][0], "curator": curator(Parts(DPO[name][1]))}
-                )
+                staged = stage("dpo", {"role": DPO[name][0], "curator": curator(Parts(DPO[name][1]))})
                 self.trainings.append(Training(name, DpoConfig, staged, failures))
             else:
-                changes, own = config.recommended.sft if name == OWN else {}, {"role": SFT.get(name, "joint")}
-                staged = stage("sft", config.sft, changes, inputs, own, {"curator": common | base})
+                own = {"role": SFT.get(name, "joint"), "curator": common | base}
+                staged = stage(f"{OWN}.sft" if name == OWN else "sft", own)
                 self.trainings.append(Training(name, SftConfig, staged, failures))
         for training in self.trainings:
             training.chosen.read(training.schema)
@@ -207,15 +205,21 @@ class Workload:
         for name in asked:
             self.curators.append(Asking(validate(CuratorSettings, curator(TRAINED[name])), repairs // len(asked)))
 
-    def _actor_arms(self, canopy: Choices, config: CampaignConfig, failures: int) -> None:
-        """CANOPY's updates stand in for those of distillation."""
+    def _actor_arms(self, canopy: Choices, distil: Choices, config: CampaignConfig, failures: int) -> None:
+        """For each labelled failure, an arm is taken to play seven episodes, and to distil one conversation."""
         assert config.actor_arms
-        labelling = failures * (1 + _BRANCHES)
-        examined = sum(_count(canopy, tasks) for tasks in (config.tasks.validation, config.tasks.dev))
-        examined += sum(_count(canopy, tasks) for tasks in config.actor_arms.also)
-        # CANOPY alone, the unaided episodes, and CANOPY on half of the budget.
-        self.actors[0] = replace(self.actors[0], episodes=self.actors[0].episodes + labelling * 5 // 2 + 4 * examined)
-        self.trainings.append(Training("canopy", ActorConfig, canopy, labelling * 3 // 2 + 2 * failures))
+        arms, splits = config.actor_arms.arms, [config.tasks.validation, config.tasks.dev, *config.actor_arms.also]
+        budget = failures * (1 + _BRANCHES)
+        reinforced = budget * ("CANOPY" in arms) + budget // 2 * ("Repairs, then CANOPY" in arms)
+        examined = len(arms) * sum(_count(canopy, tasks) for tasks in splits)
+        self._play_more(reinforced + budget * ("Own passes" in arms) + examined)
+        if reinforced:
+            self.trainings.append(Training("canopy", ActorConfig, canopy, reinforced))
+        if distilled := failures * sum(arm != "CANOPY" for arm in arms):
+            self.trainings.append(Training("distil", DistilConfig, distil, distilled))
+
+    def _play_more(self, episodes: int) -> None:
+        self.actors[0] = replace(self.actors[0], episodes=self.actors[0].episodes + episodes)
 
     @contextmanager
     def _input(self, subject: str) -> Iterator[None]:

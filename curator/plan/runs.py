@@ -1,6 +1,7 @@
 """The plans of commands that work on a run. They add what the run remembers."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -57,6 +58,15 @@ def record_of(run: Run, actor: str | None = None) -> tuple[str | None, Layers]:
     return name, record
 
 
+def remembered_settings(run: Run) -> RunSettings | None:
+    """None if no actor has played in it."""
+    for name in run.judged_actors()[:1]:
+        remembered = {key: value for key, value in run.header.settings.items() if key in ("curator", "engine")}
+        with suppress(BadInput):
+            return _remembered(run, run.header.actors[name].settings | remembered).read(RunSettings)
+    return None
+
+
 def recorded_actor(run: Run, name: str) -> ActorSettings:
     return record_of(run, name)[1].read(PlaySettings).actor
 
@@ -81,10 +91,14 @@ class RunPlan:
     @property
     def engine(self) -> EngineSettings:
         """The one that the run was last played or checked with, under what is chosen now."""
+        return plan_engine(Choices(self._engine_layers))
+
+    @property
+    def _engine_layers(self) -> Layers:
         header = self.run.header
         played = next(iter(header.actors.values()), None)
         stored = header.settings.get("engine") or (played.settings.get("engine", {}) if played else {})
-        return plan_engine(Choices(_remembered(self.run, {"engine": stored}) + self._layers))
+        return _remembered(self.run, {"engine": stored}) + self._layers.only("engine")
 
     @property
     def lacks_tasks(self) -> bool:
@@ -173,7 +187,7 @@ class RunPlan:
     @property
     def curator_prompts(self) -> Table:
         """For imported logs, they follow what the agent did, since perhaps no world has been named."""
-        kind, run = self.known_engine.kind, self.run
+        kind, run = self._engine_layers.read(PlaySettings).engine.kind, self.run
         if run.header.agents and not WORLDS[kind].has_tools:
             if any(trajectory.calls_tools for trajectory in run.trajectories):
                 kind = OWN_WORLD

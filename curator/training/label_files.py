@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -80,14 +80,13 @@ class Labels:
     manifests: dict[Path, Manifest]
     derived: Mapping[Path, Mapping[str, Sequence[Any]]] = field(default_factory=dict)
     """The labels of a repaired run, which has no files of them, or of a folder that is used in part."""
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    """Those of their world, if their folders name one."""
 
     def curator(self, settings: CuratorSettings, role: Role | None = None) -> CuratorModel:
         """A curator that is to be trained on these, with the prompts that suit their world."""
-        return find_curator(settings, prompts_for(self.calls_tools), role)
-
-    @property
-    def calls_tools(self) -> bool:
-        return any(manifest.calls_tools for manifest in self.manifests.values())
+        calls_tools = any(manifest.calls_tools for manifest in self.manifests.values())
+        return find_curator(settings, dict(self.prompts) or prompts_for(calls_tools), role)
 
     @property
     def hash(self) -> str:
@@ -126,7 +125,8 @@ class Labels:
             "tasks": [task_id for task_id in manifest.tasks if task_id not in task_ids],
             "scenarios": [name for name in manifest.scenarios if name not in scenarios],
         }
-        return Labels(self.manifests | {folder: manifest.model_copy(update=smaller)}, {**self.derived, folder: kept})
+        manifests = self.manifests | {folder: manifest.model_copy(update=smaller)}
+        return replace(self, manifests=manifests, derived={**self.derived, folder: kept})
 
     def _read(self, name: str, schema: type[E]) -> list[E]:
         found: list[E] = []

@@ -8,7 +8,10 @@ from typer.testing import CliRunner
 from actor_rl.models.files import find_weights
 from actor_rl.models.memory import Footprint
 from benchmarks.rig import Raw, completion, serve_chat
+from curator.campaign.recipe import CampaignConfig
 from curator.cli.main import app
+from curator.doctor.workload import Workload
+from curator.plan.choices import Choices
 from curator.training.label_files import Example, Manifest, write_labels
 from replay.files import bundled
 from replay.records import Repair, Step
@@ -101,6 +104,28 @@ def test_an_actors_training_is_rehearsed_on_its_server(doctor, tmp_path):
     assert "took no action" in found["episode"]["detail"]
     failed = doctor("--set", 'lora.target_modules=["query"]', config=config, status=1)["canopy"]
     assert "has no query" in failed["detail"]
+
+
+def test_a_distillation_is_rehearsed_on_an_episode_that_failed(doctor, tmp_path):
+    name = save_tiny("llama", tmp_path / "model", QWEN3_5)
+    config = f'out = "o"\n[engine]\nworld = "{SHOP}"\n[actor]\nname = "{name}"\nmax_tokens = 4\n[distil]\nepochs = 5\n'
+    found = doctor(config=config)["distil"]
+    assert found["status"] == "ok" and "5 epoch(s)" in found["estimate"]["work"] and found["estimate"]["memory_bytes"]
+    failed = doctor("--set", 'lora.target_modules=["query"]', config=config, status=1)["distil"]
+    assert "has no query" in failed["detail"]
+
+
+def test_a_campaigns_work_follows_its_seeds_and_its_arms(tmp_path):
+    def work(*overrides):
+        starter = ['tasks.train="fit"', "actor_arms.also=[]", *overrides]
+        table = Choices.of_command(bundled("configs/starter/campaign.toml"), {}, starter).table | {"actors": {"a": {}}}
+        (plan := Workload(tmp_path)).add(Choices.of(table), CampaignConfig)
+        return plan.actors[0].episodes, {part.name for part in plan.trainings} & {"canopy", "distil"}
+
+    episodes, trainings = work()
+    assert trainings == {"canopy", "distil"} and work("label.seed_count=1")[0] < episodes
+    fewer, trainings = work('actor_arms.arms=["Repairs"]')
+    assert trainings == {"distil"} and fewer < episodes
 
 
 def test_a_model_that_cannot_fit_is_not_loaded(doctor, tmp_path):

@@ -4,18 +4,19 @@ import pytest
 import torch
 
 from actor_rl.models.loader import load_model
-from curator.commands.train_curator import train_offline
+from curator.commands.train_curator import labels_for, train_offline
 from curator.curators.from_settings import find_curator
 from curator.curators.prompt_tokens import PromptTokenizer
 from curator.curators.protocol import APPWORLD_PROMPTS
 from curator.curators.provenance import read_provenance, weights_digest
-from curator.training.label_files import EXAMPLES, Labels, find_labels
+from curator.training.label_files import EXAMPLES, Labels, Manifest, find_labels, write_labels
 from curator.training.offline import train_sft
 from curator.training.recipes import DpoConfig, SftConfig
 from replay.errors import BadInput
 from replay.files import bundled, file_digest
 from replay.progress import Progress
 from replay.records import Repair
+from replay.store.run import ActorEntry, write_run
 
 PARENT = "adapters/step2_supervision/decoder_sft"
 
@@ -99,3 +100,20 @@ def test_a_trained_curator_has_room_for_the_answers_that_it_learned(labels, tmp_
     answer = PromptTokenizer(trained.weights["joint"], trained.settings).answer(repair.model_dump_json())
     assert len(answer) < trained.settings.turn_tokens and (trained.settings.turn_tokens == 192) == (words == 3)
     assert find_curator({"name": str(final), "turn_tokens": 5}, APPWORLD_PROMPTS).settings.turn_tokens == 5
+
+
+@pytest.mark.parametrize(
+    ("worlds", "prompts"),
+    [(["swe"], "swe"), (["appworld"], "factorized_curator"), (["bfcl"], "curator"), (["swe", "appworld"], "curator")],
+)
+def test_a_curator_is_trained_with_the_prompts_of_its_labels_world(tmp_path, worlds, prompts):
+    counts = dict.fromkeys(("failures", "candidates", "examples", "quarantined"), 0)
+    for world in worlds:
+        with write_run(tmp_path / world) as run:
+            run.update(actors={"a": ActorEntry(identity="", facts={}, settings={"engine": {"world": world}})})
+        write_labels(run.folder, [], [], Manifest(teacher="", identity="", tasks=[], scenarios=[], files={}, **counts))
+    folders = [str(tmp_path / world) for world in worlds]
+    config = SftConfig(
+        out="", labels=folders, include_held_out=True, curator={"name": "m", "url": "http://127.0.0.1:1"}
+    )
+    assert labels_for(config).curator(config.curator).settings.prompt == f"prompts/{prompts}/joint_v1.txt"
