@@ -12,7 +12,6 @@ from pydantic import Field
 from actor_rl.recipe import PolicyGradient
 from curator.curators.from_settings import find_curator
 from curator.curators.plugins import FileCurator, names_file
-from curator.curators.protocol import APPWORLD_PROMPTS
 from curator.evaluation.evaluation import SYSTEM_KEYS
 from curator.evaluation.pool import HEADER, PoolHeader
 from curator.plan.choices import Choices
@@ -21,6 +20,7 @@ from curator.session.actor_setup import ActorSetup
 from curator.starter.teacher import ScriptedTeacher, names_scripted
 from curator.training.label_files import find_labels
 from curator.training.labelling import TEACHER_TEMPERATURE
+from curator.worlds import WORLDS
 from replay.endpoints.addresses import base_of
 from replay.files import digest
 from replay.protocols import Facts
@@ -72,7 +72,8 @@ class Stages:
         quarantined something is run again by the next command.
         """
         slug = re.sub(r"\W+", "-", name).strip("-").lower()
-        folder = self._out / "stages" / f"{slug}-{digest(_inputs(table) | stage_version(VERSIONS[kind]))[:10]}"
+        inputs = _inputs(table, WORLDS[self._engine.kind].curator if self._engine else {})
+        folder = self._out / "stages" / f"{slug}-{digest(inputs | stage_version(VERSIONS[kind]))[:10]}"
         path = folder.with_suffix(".json")
         receipt = read_record(path, StageRecord) if path.exists() and folder.exists() else StageRecord()
         if self._engine and receipt.done:  # What a user's world reads shows only in playing, so it is not in the hash.
@@ -105,7 +106,7 @@ def _addresses(table: Table, prefix: str = "") -> Iterator[str]:
             yield f"{prefix}url={base_of(value)}"
 
 
-def _inputs(table: Table) -> Table:
+def _inputs(table: Table, prompts: Table) -> Table:
     """The settings, with the content of models, prompts, tasks and data in the place of their paths."""
     found = _without_incidental(table)
     if "engine" in table:
@@ -114,17 +115,17 @@ def _inputs(table: Table) -> Table:
         plays = "name" in table.get("actor", {}) or "tasks" in table or "tasks" in table.get("train", {})
         found["actor"] = ActorSetup(plan_play(Choices.of(play))).facts if plays else None
     if "curator" in table:
-        found["curator"] = find_curator(table["curator"], APPWORLD_PROMPTS, table.get("role")).facts()
+        found["curator"] = find_curator(table["curator"], prompts, table.get("role")).facts()
     teacher = table.get("teacher")
     named = teacher if isinstance(teacher, dict) else {"name": teacher or ""}
     if names_file(named.get("name", ""), named.get("url", "")):
-        found["teacher"] = _curator_facts(named)
+        found["teacher"] = _curator_facts(named, prompts)
     elif teacher and isinstance(teacher, dict) and teacher.get("name") != "scripted":
-        found["teacher"] = find_curator({"temperature": TEACHER_TEMPERATURE} | teacher, APPWORLD_PROMPTS).facts()
+        found["teacher"] = find_curator({"temperature": TEACHER_TEMPERATURE} | teacher, prompts).facts()
     if "student" in table:
-        found["student"] = _curator_facts(table["student"])
+        found["student"] = _curator_facts(table["student"], prompts)
     if "systems" in table:
-        found["systems"] = {name: _curator_facts(own) for name, own in table["systems"].items()}
+        found["systems"] = {name: _curator_facts(own, prompts) for name, own in table["systems"].items()}
     if "labels" in table:
         found["labels"] = find_labels(table["labels"]).hash
     if "pool" in table:
@@ -132,14 +133,14 @@ def _inputs(table: Table) -> Table:
     return found
 
 
-def _curator_facts(table: Table) -> Facts:
+def _curator_facts(table: Table, prompts: Table) -> Facts:
     if table.get("hint"):
         return {"hint": table["hint"]}
     if names_file(table.get("name", ""), table.get("url", "")):
         return FileCurator(table["name"]).facts()
     if names_scripted(table.get("name", ""), table.get("url", "")):
         return {"teacher": ScriptedTeacher.name}
-    return find_curator({key: table[key] for key in table if key not in SYSTEM_KEYS}, APPWORLD_PROMPTS).facts()
+    return find_curator({key: table[key] for key in table if key not in SYSTEM_KEYS}, prompts).facts()
 
 
 def _without_incidental(table: Table) -> Table:

@@ -3,8 +3,9 @@ from pathlib import Path
 import pytest
 
 from curator.campaign.stages import VERSIONS, Stages
+from curator.curators.protocol import GENERAL_PROMPTS
 from replay.errors import BadInput
-from replay.files import file_digest
+from replay.files import bundled, file_digest
 from replay.settings.engines import EngineSettings
 from replay.worlds.footprint import Footprint, Input, Ledger
 
@@ -28,6 +29,18 @@ def test_a_stage_runs_again_when_its_code_has_a_new_version(tmp_path, monkeypatc
     monkeypatch.setitem(VERSIONS, "dpo", 2)
     ran, folders = run_two(tmp_path)
     assert ran == ["joint_dpo"] and folders[0] == as_released[0] and folders[1] != as_released[1]
+
+
+def test_a_stage_depends_on_the_curator_prompts_of_its_own_world(tmp_path, monkeypatch):
+    def folder():
+        table = {"systems": {"Zero-shot": {"name": "m", "url": "http://127.0.0.1:1/v1"}}}
+        return Stages(tmp_path, EngineSettings(world="world.py:Shop")).run("eval", "dev", table, lambda _: 0)
+
+    (prompt := tmp_path / "prompt.txt").write_text(text := bundled(GENERAL_PROMPTS["prompt"]).read_text())
+    monkeypatch.setitem(GENERAL_PROMPTS, "prompt", str(prompt))
+    before = folder()
+    prompt.write_text(f"Be brief. {text}")
+    assert folder() != before
 
 
 def test_a_stage_that_asked_another_address_is_not_taken_as_done(tmp_path):
