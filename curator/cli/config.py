@@ -9,11 +9,14 @@ from rich.table import Column, Table
 from typer import Argument, Option, Typer
 
 from curator.campaign.recipe import CampaignConfig
+from curator.campaign.sources import campaign_sources
 from curator.cli.options import PLAY, Json, takes
 from curator.cli.terminal import out, plain, print_json
 from curator.plan.choices import Choices
 from curator.plan.configs import SCHEMAS, plan_of, schema_of
+from curator.plan.resolver import RunSettings
 from curator.starter.recipe import BuildConfig
+from curator.training.recipes import DistilConfig
 from replay.store.run import read_run
 
 commands = Typer(no_args_is_help=True, help="See the settings that a command would use.")
@@ -29,9 +32,10 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Print each setting, its value, and where that came from."""
-    schema = schema_of(chosen, SCHEMAS[:1] if folder else (*SCHEMAS, CampaignConfig, BuildConfig))
+    schema = schema_of(chosen, (RunSettings, DistilConfig) if folder else (*SCHEMAS, CampaignConfig, BuildConfig))
     with read_run(folder) if folder else nullcontext() as run:
-        found = [line for line in plan_of(chosen, schema, run).sources if not (changed and line[2] == "default")]
+        sources = campaign_sources(chosen) if schema is CampaignConfig else plan_of(chosen, schema, run).sources
+    found = [line for line in sources if not (changed and line[2] == "default")]
     if as_json:
         print_json({"settings": {key: {"value": value, "source": source} for key, value, source in found}})
         return

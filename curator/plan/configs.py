@@ -54,11 +54,17 @@ def schema_of(chosen: Choices, schemas: tuple[type[Config], ...] = SCHEMAS) -> t
     return min(schemas, key=misfit)
 
 
+def read_canopy(chosen: Choices) -> ActorConfig:
+    """No model is looked up."""
+    config = chosen.read(ActorConfig)
+    if "turn_tokens" in chosen.layers.section("actor").given():
+        raise BadInput(f"in {chosen.name}: CANOPY caps no turn, so leave out actor.turn_tokens. See actor.max_tokens.")
+    return config
+
+
 def plan_canopy(chosen: Choices) -> Plan[ActorConfig]:
     """Sampling is at the training temperature, from the whole distribution."""
-    config, layers = chosen.read(ActorConfig), chosen.layers
-    if "turn_tokens" in layers.section("actor").given():
-        raise BadInput(f"in {chosen.name}: CANOPY caps no turn, so leave out actor.turn_tokens. See actor.max_tokens.")
+    config, layers = read_canopy(chosen), chosen.layers
     if config.lora or _is_adapter(config.actor):
         rate = stored_arguments(Path(config.out), "checkpoint.pt").get("train.learning_rate", LORA_LEARNING_RATE)
         layers = layers.add(Source.COMMAND, {"train": {"learning_rate": rate}})
@@ -159,15 +165,19 @@ def plan_evaluation(chosen: Choices) -> RecordedPlan[EvalConfig]:
     return RecordedPlan(chosen.read(EvalConfig), chosen)
 
 
-def plan_of(chosen: Choices, schema: type[Config], run: Run | None = None) -> Plan[Config]:
-    """That of the command which `schema` is for, with its curator's settings."""
+def plan_of(chosen: Choices, schema: type[Config], run: Run | None = None, kind: str = "") -> Plan[Config]:
+    """That of the command which `schema` is for, with its curator's settings. `kind` is that of its inputs' world."""
     if schema is ActorConfig:
         return _with_curators(plan_canopy(chosen))
     if schema is LabelConfig:
         return _with_curators(plan_labelling(chosen))
+    if schema is DistilConfig:
+        return plan_distillation(run, chosen) if run else resolve(DistilConfig, chosen.layers)
     if schema is not RunSettings:
         plan_alone = Plan(chosen.read(schema), layers=chosen.layers)
-        return _with_curators(plan_alone, "the world, unless its labels or its pool are of another")
+        return _with_curators(
+            plan_alone, "" if kind else "the world, unless its labels or its pool are of another", kind
+        )
     if run:
         of_run = RunPlan(run, chosen)
         plan = resolve(RunSettings, of_run.any_actor(next(iter(run.header.agents), None)).layers)
@@ -183,9 +193,9 @@ def plan_of(chosen: Choices, schema: type[Config], run: Run | None = None) -> Pl
     return Plan(settings, layers=plan.layers.without("curator") + curator.under("curator"))
 
 
-def _with_curators(plan: Plan[Config], source: str = "") -> Plan[Config]:
+def _with_curators(plan: Plan[Config], source: str = "", kind: str = "") -> Plan[Config]:
     """With the defaults of each curator in it, such as a teacher. `source` is where their prompts are from."""
-    layers, kind = plan.layers, getattr(plan.settings, "engine", AppWorldSettings()).kind
+    layers, kind = plan.layers, kind or getattr(plan.settings, "engine", AppWorldSettings()).kind
     defaults = Layers().add(Source.WORLD, WORLDS[kind].curator, source)
     if isinstance(plan.settings, LabelConfig):
         defaults = defaults.add(Source.COMMAND, {"temperature": TEACHER_TEMPERATURE})

@@ -136,7 +136,9 @@ class Layers:
         origins = self._winners()
         for path, value in _leaves(settings.model_dump(mode="json")):
             source = next((origins[path[:size]] for size in range(len(path), 0, -1) if path[:size] in origins), None)
-            yield ".".join(path), value, source[0].label if source and source[1] != {} else "default"
+            # A value in the place of a table, such as a teacher's name, stands for one of its keys.
+            is_given = source and source[1] != {} and (path in origins or source[1] == value)
+            yield ".".join(path), value, source[0].label if source and is_given else "default"
 
     def _note_servers(self, origins: Mapping[tuple[str, ...], tuple[_Layer, Any]]) -> None:
         """A variable is named for a server unless a later source has changed the address."""

@@ -78,6 +78,23 @@ def test_config_show_takes_any_commands_file(name):
     assert show(f"configs/starter/{name}.toml")["out"][1] == f"configs/starter/{name}.toml"
 
 
+def test_a_campaign_is_shown_as_its_stages_run(tmp_path):
+    (config := tmp_path / "c.toml").write_text(
+        'extends = "configs/starter/campaign.toml"\nlabel.teacher = "teacher.py:Teacher"\n'
+        'canopy.engine.world = "examples/shop.py:Shop"\ncanopy.actor.max_turns = 8\nsft.curator.name = "a/b"'
+    )
+    shown = show(config, "--set", "sft.epochs=7")
+    assert shown["engine.world"][0].endswith("shop.py:Shop") and shown["sft.epochs"] == (7, "--set")
+    assert shown["canopy.actor.temperature"] == (0.9, "the method")
+    assert {own for key, own in shown.items() if key.endswith("actor.max_turns")} == {(8, str(config))}
+    assert shown["sft.curator.prompt"] == ("prompts/curator/joint_v1.txt", "the world")
+    assert shown["label.teacher.top_k"] == (0, "default") and not {"sft.labels", "dpo.curator.name"} & shown.keys()
+
+
+def test_a_distillation_is_shown_with_what_its_actor_was_trained_for():
+    assert show("configs/starter/distil.toml")["actor.turn_tokens"] == (64, "the model's provenance")
+
+
 def test_an_abbreviation_suggests_its_key():
     done = CliRunner().invoke(app, ["train", "sft", "configs/starter/sft.toml", "--set", "lr=1e-3"])
     assert done.exit_code == 2 and "did you mean learning_rate?" in " ".join(done.output.split())
