@@ -31,9 +31,8 @@ from curator.cli.terminal import note, print_json, say
 from curator.commands.actor import compare_actors, examine_actor, plan_actor, train_actor
 from curator.commands.proven import distil_actor
 from curator.plan.choices import Choices
-from curator.plan.configs import plan_canopy, plan_exam, plan_side
+from curator.plan.configs import plan_canopy, plan_exam, plan_side, read_canopy
 from curator.repair.proven import Admission, describe_left_out
-from curator.training.recipes import ActorConfig
 
 commands = Typer(no_args_is_help=True, help="Train an actor, from pass/fail alone or from its repairs, and measure it.")
 FOLDER = flag("out", "DIR", "The training folder. Running again continues it.", Path)
@@ -50,16 +49,16 @@ def plan(chosen: Choices, config: ConfigFile, as_json: Json = False) -> None:
 
 
 @commands.command()
-@takes("seed", *PLAY, tasks=TASKS, out=FOLDER)
+@takes("seed", *PLAY, but=["actor_url"], tasks=TASKS, out=FOLDER)
 def train(
     chosen: Choices, context: Context, config: ConfigFile, dry_run: ShowLaunch = False, as_json: Json = False
 ) -> None:
     """Train the actor. It goes to final/, beside metrics.jsonl and curves.png."""
     if dry_run:
-        return print_launches(chosen.read(ActorConfig), as_json)
+        return print_launches(read_canopy(chosen), as_json)
     with as_rank_zero():
-        lines, session = run_command(train_actor, plan_canopy(chosen))
-    final = Path(chosen.read(ActorConfig).out, "final")
+        lines, session = run_command(train_actor, planned := plan_canopy(chosen))
+    final = Path(planned.settings.out, "final")
     again = [str(config), "--out", str(final.parent)]
     for name in filter(context.params.get, ("world", "appworld_root")):
         again += [f"--{name.replace('_', '-')}", context.params[name]]

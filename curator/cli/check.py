@@ -30,6 +30,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Run each trajectory's actions again, with no model: does it reproduce? Fills in missing outputs and verdicts."""
+    chosen.require_only("check", "engine", "concurrency", shares_config=True)
     require_run(folder)
     with updating(folder) as run:
         plan = RunPlan(run, chosen)

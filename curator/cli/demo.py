@@ -34,7 +34,9 @@ _REAL = {
 }
 
 
-@takes("seed", *PLAY, but=["world", "outside", "appworld_root", "allow_test_hints"])
+@takes(
+    "seed", *PLAY, but=["world", "agent", "agent_model", "tasks_file", "outside", "appworld_root", "allow_test_hints"]
+)
 def demo(
     chosen: Choices,
     context: Context,

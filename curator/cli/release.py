@@ -104,7 +104,7 @@ def list_adapters(root: Root = None, as_json: Json = False) -> None:
         table.add_row(*map(plain, (name, own.role, own.system or "", own.parent or own.base or "")))
     console.print(table)
     if any(own.starter for own in found.values()):
-        say("These weights fit the starter base, and are not CuratorRL's.", "dim")
+        say("Those that start from the starter base fit no other, and are not CuratorRL's.", "dim")
 
 
 @_adapters.command()

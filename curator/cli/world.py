@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option, Typer
 from curator.cli.options import Json, takes
 from curator.cli.terminal import note, print_json, say
 from curator.plan.choices import Choices
-from curator.plan.resolver import RunSettings, plan_engine
+from curator.plan.resolver import plan_engine
 from curator.worlds import find_tasks
 from replay.errors import BadInput, Fatal
 from replay.settings.engines import PROGRAM
@@ -32,7 +32,7 @@ def check(
     task_ids: list[str] = []
 
     async def examine() -> None:
-        chosen.read(RunSettings)
+        chosen.require_only("world check", "engine")
         if world == PROGRAM:
             raise BadInput("a program is tried with `curator doctor --agent COMMAND --tasks-file FILE`")
         found = find_tasks(plan_engine(chosen, tasks))

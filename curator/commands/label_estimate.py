@@ -12,7 +12,7 @@ from replay.records import Trajectory
 from replay.store.run import HEADER, read_run
 from replay.worlds.splits import training_tasks
 
-_SAMPLE, _FAILING, _SEEDS = 200, 0.5, 3
+_SAMPLE, _FAILING = 200, 0.5
 
 
 def estimate_labels(plan: Plan[LabelConfig]) -> Estimate:
@@ -43,7 +43,8 @@ def _work(config: LabelConfig) -> Labelling:
     asked = {"teacher": config.candidates} | ({"student": config.student_candidates} if config.student else {})
     repairs, sides = sum(asked.values()), 2 if config.baseline == "step" else 1
     # On the starter kit, three repairs name two steps, a third of the failures are confirmed, and stopping saves half.
-    branches = _SEEDS * (repairs + (sides - 1) * max(1, repairs * 2 / 3) + sides / 3) / (2 if config.early_stop else 1)
+    each_seed = repairs + (sides - 1) * max(1, repairs * 2 / 3) + sides / 3
+    branches = each_seed * max(1, config.seed_count / (2 if config.early_stop else 1))
     if is_script(config.teacher):
         del asked["teacher"]
     return Labelling(asked, branches)

@@ -67,8 +67,9 @@ class Choices:
         """Checked and typed, with no defaults but the schema's."""
         return self.layers.read(schema)
 
-    def require_only(self, command: str, *tables: str) -> None:
-        self.read(PlaySettings)
-        if others := sorted(self.layers.given() - set(tables)):
-            taken = " and ".join(f"{table}.*" for table in tables)
-            raise BadInput(f"{command} takes only {taken} settings, and has no use for {others[0]}")
+    def require_only(self, command: str, *keys: str, shares_config: bool = False) -> None:
+        """A config that it shares with other commands may hold more."""
+        if not shares_config:
+            self.read(PlaySettings)
+        if others := sorted(self.layers.given(since=Source.FLAG if shares_config else Source.WORLD) - set(keys)):
+            raise BadInput(f"{command} takes only {' and '.join(keys)} settings, and has no use for {others[0]}")

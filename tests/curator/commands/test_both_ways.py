@@ -156,6 +156,10 @@ def test_config_show_prints_what_training_samples_with_and_imports_no_torch(tmp_
         "dataset run --out rows.jsonl --set actor.lessons=nope.json",
         "export run --out outputs --actor m",
         "check run --max-turns 3",
+        "check run --set actor.lessons=nope.json",
+        "world check examples/shop.py:Shop --set actor.lessons=nope.json",
+        "demo --agent program",
+        "actor train configs/starter/actor.toml --actor-url http://127.0.0.1:1/v1",
     ],
 )
 def test_a_command_refuses_what_it_has_no_use_for(words):

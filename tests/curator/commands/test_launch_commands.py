@@ -70,6 +70,11 @@ def test_a_bad_layout_is_named(invoke, override, message):
     assert result.exit_code == 2 and message in result.stderr
 
 
+def test_a_dry_run_refuses_the_settings_that_its_command_would(invoke):
+    result = invoke("actor train configs/h100/actor-lora.toml --dry-run --set actor.turn_tokens=5")
+    assert result.exit_code == 2 and "leave out actor.turn_tokens" in result.stderr
+
+
 def test_a_step_has_as_many_examples_on_any_number_of_ranks():
     config = SftConfig(out="", labels="", curator={}, batch_size=4, accumulation=6)
     assert [config.split_batch(ranks) for ranks in (1, 2, 4, 8, 24)] == [(4, 6), (4, 3), (3, 2), (3, 1), (1, 1)]

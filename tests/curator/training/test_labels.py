@@ -98,6 +98,14 @@ def test_show_and_report_read_the_utilities(labels, invoke):
     assert any("from labelling" in note for note in reported["notes"])
 
 
+def test_the_estimate_grows_with_the_seeds(tmp_path, invoke):
+    def requests(seeds):
+        flags = ["--out", tmp_path, f"--set=seed_count={seeds}", "--dry-run", "--json"]
+        return json.loads(invoke("label", bundled(CONFIG), *flags).stdout)["estimate"]["actor"]["requests"]
+
+    assert requests(4) - requests(2) == pytest.approx(2 * (requests(2) - requests(1)), rel=0.05) != 0
+
+
 async def test_a_limit_and_a_budget_stop_labelling_and_it_goes_on_to_the_same_labels(labels, any_job, tmp_path, invoke):
     whole = find_labels(str(labels)).manifests[labels]
     same = {"tasks": ",".join(whole.tasks), "episodes": 4, "candidates": 3}
