@@ -12,6 +12,7 @@ from pydantic import Field
 from actor_rl.recipe import PolicyGradient
 from curator.curators.from_settings import find_curator
 from curator.curators.plugins import FileCurator, names_file
+from curator.curators.protocol import APPWORLD_PROMPTS
 from curator.evaluation.evaluation import SYSTEM_KEYS
 from curator.evaluation.pool import HEADER, PoolHeader
 from curator.plan.choices import Choices
@@ -71,9 +72,7 @@ class Stages:
         `work` gets `table` with its `out`, and returns how much was quarantined. With `retries`, a stage that
         quarantined something is run again by the next command.
         """
-        slug = re.sub(r"\W+", "-", name).strip("-").lower()
-        inputs = _inputs(table, WORLDS[self._engine.kind].curator if self._engine else {})
-        folder = self._out / "stages" / f"{slug}-{digest(inputs | stage_version(VERSIONS[kind]))[:10]}"
+        folder = self._folder(kind, name, table)
         path = folder.with_suffix(".json")
         receipt = read_record(path, StageRecord) if path.exists() and folder.exists() else StageRecord()
         if self._engine and receipt.done:  # What a user's world reads shows only in playing, so it is not in the hash.
@@ -95,6 +94,18 @@ class Stages:
                     write_record(path, receipt)
         self.receipts[name] = receipt
         return folder
+
+    def _folder(self, kind: str, name: str, table: Table) -> Path:
+        """Format 1 named a stage by AppWorld's curator prompts in every world. Such a folder is still found."""
+
+        def named(prompts: Table) -> Path:
+            slug, inputs = re.sub(r"\W+", "-", name).strip("-").lower(), _inputs(table, prompts)
+            return self._out / "stages" / f"{slug}-{digest(inputs | stage_version(VERSIONS[kind]))[:10]}"
+
+        folder = named(prompts := WORLDS[self._engine.kind].curator if self._engine else APPWORLD_PROMPTS)
+        if prompts == APPWORLD_PROMPTS or folder.exists():
+            return folder
+        return older if (older := named(APPWORLD_PROMPTS)).exists() else folder
 
 
 def _addresses(table: Table, prefix: str = "") -> Iterator[str]:
