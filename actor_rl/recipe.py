@@ -9,6 +9,9 @@ from replay.limits import MAX_STEPS
 from replay.settings.loader import Config, Settings
 from replay.settings.schema import PlaySettings
 
+CHECKPOINT = "checkpoint.pt"
+"""The file from which a training continues."""
+
 LORA_LEARNING_RATE = 3e-5
 """The published rate is for training every weight. A LoRA needs about ten times as much."""
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import torch
 
 from actor_rl.busy import Busy
-from actor_rl.recipe import PolicyGradient
+from actor_rl.recipe import CHECKPOINT, PolicyGradient
 from actor_rl.trainer.metrics_log import Metrics, open_journal
 from actor_rl.trainer.policy_gradient import Learning
 from replay.episode import derive_seed
@@ -26,7 +26,6 @@ from replay.store.migrate import tokens_of
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT = "checkpoint.pt"
 _DRAWING_SECONDS = 120
 T = TypeVar("T")
 

@@ -3,15 +3,15 @@
 Labelling sets the budget: each arm may have the actor write as many tokens as it wrote there.
 """
 
-import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from actor_rl.trainer.metrics_log import METRICS
+from curator.campaign.actor_stages import ActorStages
+from curator.campaign.inputs import spread
 from curator.campaign.recipe import ActorArmsConfig
 from curator.commands.actor import train_actor
 from curator.commands.collect import play_tasks
@@ -26,9 +26,6 @@ from replay.records import Episode, Record
 from replay.settings.loader import Table, merge
 from replay.store.jsonl import read_records
 from replay.store.run import read_run
-
-if TYPE_CHECKING:
-    from curator.campaign.campaign import Campaign
 
 UNTRAINED = "Untrained"
 
@@ -45,7 +42,7 @@ class _Step(Record):
 
 
 class ActorArms:
-    def __init__(self, campaign: "Campaign", config: ActorArmsConfig) -> None:
+    def __init__(self, campaign: ActorStages, config: ActorArmsConfig) -> None:
         self._campaign, self._config = campaign, config
         (self._actor,) = campaign.config.actors
 
@@ -176,12 +173,6 @@ class ActorArms:
         folder = campaign.stages.run("canopy", title, table, work, retries=False)
         *_, last = read_records(folder / METRICS, _Step)
         return Arm(folder / "final", start.tokens + last.tokens_total)
-
-
-def spread(task_ids: list[str], share: float) -> list[str]:
-    """That share of them, taken evenly from all, so that each scenario has its part."""
-    count = math.ceil(share * len(task_ids))
-    return [task_ids[number * len(task_ids) // count] for number in range(count)]
 
 
 def _written(episodes: Iterable[Episode]) -> int:

@@ -1,17 +1,13 @@
-"""The stages of a campaign. Each method asks for those that it depends on, and returns what it made."""
+"""A whole campaign: the actors' stages, and then those that train curators and evaluate them."""
 
 import asyncio
-import shutil
-from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
 
-from actor_rl.trainer.metrics_log import Metrics
-from curator.campaign.actor_arms import ActorArms, spread
-from curator.campaign.inputs import check_tables, shared_table, split_tasks
+from curator.campaign.actor_arms import ActorArms
+from curator.campaign.actor_stages import ActorStages, begin_as_copy
 from curator.campaign.recipe import (
     ARMS,
     DECLINING,
@@ -23,60 +19,32 @@ from curator.campaign.recipe import (
     SYSTEMS,
     TEACHER,
     TRAINED,
-    CampaignConfig,
     Parts,
     adapters_for,
     goes_on_from,
 )
-from curator.campaign.stages import Stages
-from curator.commands.actor import train_actor
-from curator.commands.collect import play_tasks
 from curator.commands.evaluation import evaluate_systems
-from curator.commands.label import label_failures
 from curator.commands.train_curator import train_by_grpo, train_offline
 from curator.curators.from_settings import find_curator
 from curator.evaluation.abstention import calibrate, coverage_curve
-from curator.evaluation.pool import freeze
 from curator.evaluation.summary import summarise
 from curator.plan.choices import Choices
-from curator.plan.configs import plan_canopy, plan_evaluation, plan_grpo, plan_labelling
-from curator.plan.resolver import plan_play
-from curator.session.actor_setup import ActorSetup
-from curator.session.session import Session
-from curator.starter.recipe import BuildConfig
+from curator.plan.configs import plan_evaluation, plan_grpo
 from curator.training.labelling import LabelConfig
 from curator.training.recipes import DpoConfig, SftConfig
 from replay.errors import Fatal
-from replay.files import bundled, expand, file_digest, tree_digest
 from replay.progress import Progress
-from replay.protocols import Engine
 from replay.records import Record, Row
 from replay.settings.loader import Table, merge, validate
-from replay.settings.schema import ActorSettings, PlaySettings
 from replay.store.jsonl import read_records, write_record
-from replay.store.output_folder import claim, replacing
+from replay.store.output_folder import claim
 
-T = TypeVar("T")
-_Command = Callable[..., Coroutine[Any, Any, T]]
 ARMS_ON_DEV = "actor_arms_dev"
 _MARKER = "campaign.json"
 
 
-class Campaign:
+class Campaign(ActorStages):
     """Use `open_campaign` to get one."""
-
-    def __init__(self, chosen: Choices, progress: Progress, loop: asyncio.Runner, stack: AsyncExitStack):
-        self.config = config = chosen.read(CampaignConfig)
-        table, source = chosen.table, chosen.name
-        self.out = expand(config.out).absolute()
-        self._table, self._source, self._progress, self._loop, self._stack = table, source, progress, loop, stack
-        self.shared = shared_table(chosen)
-        self._insisting: Table = {"include_held_out": True} if config.tasks.include_held_out else {}
-        self.seed = {} if config.seed is None else {"seed": config.seed}
-        self._training_seeds: Sequence[int | None] = config.training_seeds or [None]
-        check_tables(chosen)
-        _ = self.tasks
-        self.stages = Stages(self.out, self._first_setup.settings.engine)
 
     @property
     def goals(self) -> dict[str, Callable[[], object]]:
@@ -116,52 +84,6 @@ class Campaign:
     @property
     def adapters(self) -> list[str]:
         return adapters_for(self.systems)
-
-    @cached_property
-    def built(self) -> Path | None:
-        """The starter base and actor, if the campaign makes them."""
-        if self.config.build is None:
-            return None
-
-        def work(table: Table) -> int:
-            from curator.starter.build import build
-
-            build(validate(BuildConfig, {k: v for k, v in table.items() if k != "prompts"}), self._progress)
-            return 0
-
-        prompts = tree_digest(folder := bundled("prompts/starter"), folder.iterdir())
-        return self.stages.run("build", "build", self.config.build | self.seed | {"prompts": prompts}, work) / "final"
-
-    @cached_property
-    def canopy(self) -> Path | None:
-        steps = sorted({evaluated.step for evaluated in self.config.actors.values()} - {0})
-        if not steps:
-            return None
-        table = self.canopy_table({"steps": steps[-1], "keep_steps": steps})
-        return self.stages.run(
-            "canopy", "canopy", table, partial(self.reinforce, train_actor, plan_canopy), retries=False
-        )
-
-    def canopy_table(self, changes: Table) -> Table:
-        """`changes` are to its `train` table."""
-        recipe = {key: value for key, value in self.config.canopy.items() if key not in ("plan", "eval")}
-        train = {"tasks": ",".join(self.tasks["train"])} | changes
-        return merge(recipe, self.seed, self._insisting, {"actor": self._first_actor, "train": train}) | self.shared
-
-    @cached_property
-    def labels(self) -> list[str]:
-        return [*self.half_of_labels, *self.rest_of_labels] if self.config.actor_arms else self._labels("labels", {})
-
-    @cached_property
-    def half_of_labels(self) -> list[str]:
-        """For the arm that leaves half of its tokens to CANOPY."""
-        return self._labels("half of the labels", {"tasks": ",".join(spread(self.tasks["train"], 0.5))})
-
-    @cached_property
-    def rest_of_labels(self) -> list[str]:
-        half = spread(self.tasks["train"], 0.5)
-        rest = [task_id for task_id in self.tasks["train"] if task_id not in half]
-        return self._labels("rest of the labels", {"tasks": ",".join(rest)}) if rest else []
 
     def adapter(self, name: str, seed: int | None = None) -> str:
         """The folder of what the stage `name` trains, under the first training seed unless another is given.
@@ -211,34 +133,6 @@ class Campaign:
             systems[DECLINING] = self._curator(Parts(OWN)) | own
         controls = self.config.eval.get("controls", {}) | {"system": self._system(self.chosen, first)}
         return self._evaluate("dev", systems, {"controls": controls})
-
-    def actor(self, name: str, weights: Path | None = None) -> Table:
-        """The settings of one of `actors`, or of other `weights` in its place."""
-        step, own = self.config.actors[name].step, self._table["actors"][name].get("actor", {})
-        trained = {"name": str(self.canopy / "steps" / str(step)), "revision": ""} if step and self.canopy else {}
-        other = {"name": str(weights), "revision": ""} if weights else {}
-        return merge(self.config.canopy.get("actor", {}), self._first_actor, trained, own, other)
-
-    @cached_property
-    def tasks(self) -> dict[str, list[str]]:
-        return split_tasks(self._first_setup.tasks, self.config)
-
-    def _labels(self, title: str, changes: Table, earlier: Sequence[str] = ()) -> list[str]:
-        """A folder for each actor. With `earlier` ones, each begins as a copy of those, and is added to."""
-
-        def work(name: str, start: str, table: Table) -> int:
-            _begin_as_copy(start, Path(table["out"]))
-            own = {key: value for key, value in table.items() if key != "labels"}
-            plan = replace(plan_labelling(self.choices(own)), name=name)
-            return len(self.play(label_failures, plan)[1])
-
-        folders, actors = [], {name: own for name, own in self.config.actors.items() if own.label_episodes}
-        for name, start in zip(actors, earlier or [""] * len(actors), strict=True):
-            own = {"tasks": ",".join(self.tasks["train"]), "episodes": actors[name].label_episodes}
-            table = merge(self.config.label, self.seed, own, changes) | self.shared | {"actor": self.actor(name)}
-            table |= self._insisting | ({"labels": start} if start else {})
-            folders.append(str(self.stages.run("labels", f"{title} of {name}", table, partial(work, name, start))))
-        return folders
 
     def _recommended(self, seed: int | None) -> str:
         """SFT, and then rounds in which the curator's own failed repairs are the rejected side of DPO."""
@@ -292,7 +186,7 @@ class Campaign:
         """`start` is an evaluation of some of these systems. Their rows are kept."""
 
         def work(table: Table) -> int:
-            _begin_as_copy(start, Path(table["out"]))
+            begin_as_copy(start, Path(table["out"]))
             if failure := self.play(evaluate_systems, plan_evaluation(self.choices(table))):
                 raise Fatal(f"{failure} Run the command again to retry, or set eval.accept_coverage to a reason.")
             return sum(not row.complete for row in read_records(Path(table["out"], "rows.jsonl"), Row))
@@ -300,33 +194,6 @@ class Campaign:
         table = {key: value for key, value in self.config.eval.items() if key != "controls"} | self.shared | controls
         table = merge(self._placement, table, {"pool": str(self.pool(split)), "systems": systems})
         return self.stages.run("eval", title or split, table, work)
-
-    def episodes(self, split: str, name: str, arm: str = "", weights: Path | None = None) -> Path:
-        """A run in which one of `actors` has played a split, or the `weights` of an `arm` have in its place."""
-
-        def work(table: Table) -> int:
-            played = self.play(play_tasks, self.setup(table), Path(table["out"]), table["tasks"], table["episodes"])
-            return len(played.faults)
-
-        evaluated = self.config.actors[name]
-        count = evaluated.validation_episodes if split == "validation" else evaluated.dev_episodes
-        own = {"name": name, "actor": self.actor(name, weights), "episodes": count, "tasks": self.tasks[split]}
-        return self.stages.run("episodes", f"{split} episodes of {arm or name}", self.shared | self.seed | own, work)
-
-    def setup(self, table: Table) -> ActorSetup:
-        chosen = self.choices({key: table[key] for key in PlaySettings.model_fields if key in table})
-        return ActorSetup(plan_play(chosen, name=table["name"]))
-
-    def pool(self, split: str) -> Path:
-        runs = [self.episodes(split, name) for name in self.config.actors]
-
-        def work(table: Table) -> int:
-            freeze(runs, Path(table["out"]))
-            return 0
-
-        return self.stages.run(
-            "pool", f"{split} pool", {"runs": [file_digest(run / "trajectories.jsonl") for run in runs]}, work
-        )
 
     @property
     def _running(self) -> Table:
@@ -347,38 +214,9 @@ class Campaign:
         table = merge(getattr(self.config, method), self._seeded(seed), self._insisting, own)
         return str(self.stages.run(method, self._stage(name, seed), table, work) / "final")
 
-    def reinforce(self, train: _Command[list[Metrics]], plan: Callable[[Choices], object], table: Table) -> int:
-        return sum(line["quarantined"] for line in self.play(train, plan(self.choices(table))))
-
-    def play(self, command: _Command[T], plan: object, *arguments: object) -> T:
-        return self._loop.run(command(plan, Session(self._progress, self._engine), *arguments))
-
-    def choices(self, table: Table) -> Choices:
-        return Choices.of(table, self._source)
-
-    @cached_property
-    def _engine(self) -> Engine:
-        return self._loop.run(self._stack.enter_async_context(self._first_setup.engine()))
-
     @property
-    def _placement(self) -> Table:
-        """Where and how each actor runs now. Labels and pools remember how it ran when they were made."""
-        movable = ActorSettings.incidental - {"name", "prompt", "lessons"}
-        return {"actors": {n: {k: v for k, v in self.actor(n).items() if k in movable} for n in self.config.actors}}
-
-    @property
-    def _first_actor(self) -> Table:
-        return {"name": str(self.built / "actor")} if self.built else {}
-
-    @cached_property
-    def _first_setup(self) -> ActorSetup:
-        return ActorSetup(plan_play(self.choices(self.shared | {"actor": self.config.canopy.get("actor", {})})))
-
-
-def _begin_as_copy(start: Path | str | None, out: Path) -> None:
-    if start and not out.exists():
-        with replacing(out) as draft:
-            shutil.copytree(start, draft, dirs_exist_ok=True)
+    def _training_seeds(self) -> Sequence[int | None]:
+        return self.config.training_seeds or [None]
 
 
 def _best(evaluation: Path, names: Collection[str]) -> str:

@@ -1,5 +1,7 @@
 """What a campaign checks before its first stage: the tables of all its stages, and its splits."""
 
+import math
+
 from curator.campaign.recipe import OWN, CampaignConfig
 from curator.evaluation.evaluation import EvalConfig
 from curator.plan.choices import Choices
@@ -88,3 +90,9 @@ def split_tasks(root: TaskSet, config: CampaignConfig) -> dict[str, list[str]]:
         raise BadInput("tasks.train has too few scenarios to keep some for validation")
     also = {name: root.select(name) for name in config.actor_arms.also} if config.actor_arms else {}
     return also | {"train": train, "validation": validation, "dev": dev}
+
+
+def spread(task_ids: list[str], share: float) -> list[str]:
+    """That share of them, taken evenly from all, so that each scenario has its part."""
+    count = math.ceil(share * len(task_ids))
+    return [task_ids[number * len(task_ids) // count] for number in range(count)]

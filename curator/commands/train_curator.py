@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from actor_rl.recipe import CHECKPOINT
 from actor_rl.trainer.metrics_log import Metrics, check_trackers
 from curator.commands.proven import sieve_of
 from curator.curators.protocol import GENERAL_PROMPTS
@@ -63,7 +64,6 @@ async def train_by_grpo(plan: RecordedPlan[GrpoConfig], session: Session) -> lis
 
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(session.engine(actors[0][0]))
-        from actor_rl.trainer.loop import CHECKPOINT
         from curator.training.grpo import Failure, train_grpo
         from curator.training.lineage import Lineage
 

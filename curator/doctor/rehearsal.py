@@ -20,7 +20,7 @@ import orjson
 from actor_rl.gpu_layout import Node
 from actor_rl.models.files import first_line
 from actor_rl.models.loader import load_tokenizer
-from actor_rl.models.memory import Footprint, Need, device_memory
+from actor_rl.models.memory import Footprint, Need
 from actor_rl.recipe import Lora, PolicyGradient
 from actor_rl.trainer.metrics_log import METRICS, Metrics, check_trackers
 from curator.commands.actor import train_actor
@@ -32,7 +32,8 @@ from curator.commands.replay import replay_repair
 from curator.commands.train_curator import labels_for, train_by_grpo, train_offline
 from curator.curators.chat_models import Model
 from curator.curators.from_settings import find_curator
-from curator.doctor.findings import TROUBLE, Finding, Forecast, gib
+from curator.doctor.findings import TROUBLE, Finding, Forecast
+from curator.doctor.room import TooLarge, require_room, sized, to_sample
 from curator.doctor.workload import Asking, Playing, Training, Workload
 from curator.plan.choices import Choices
 from curator.plan.configs import plan_canopy, plan_distillation, plan_grpo
@@ -52,7 +53,7 @@ from replay.errors import BadInput, Fault
 from replay.progress import Progress
 from replay.records import FAILED, Message, Proposal, Repair, Step, Trajectory, Verdict
 from replay.settings.loader import Table
-from replay.settings.schema import ActorSettings, ModelSettings
+from replay.settings.schema import ActorSettings
 from replay.store.run import write_run
 
 _BATCH, _TURNS, _TOKENS = 8, 10, 1024
@@ -69,11 +70,6 @@ _MADE_UP = Trajectory(
     steps=[Step(reply="", code="print(len(notes))", output="3")] * 2,
     verdict=FAILED,
 )
-
-
-class _TooLarge(Exception):
-    def __init__(self, finding: Finding) -> None:
-        self.finding = finding
 
 
 class _Stopwatch(Progress):
@@ -107,7 +103,7 @@ class Rehearsal:
         for subject, rehearse in parts:
             try:
                 finding = await rehearse()
-            except _TooLarge as refusal:
+            except TooLarge as refusal:
                 finding = refusal.finding
             except Exception as error:  # Whatever a library or a driver raises would also end the real command.
                 cause = str(error) if isinstance(error, TROUBLE) else f"{type(error).__name__}: {first_line(error)}"
@@ -120,7 +116,7 @@ class Rehearsal:
         actor, chosen = whole.actor, part.chosen.but(_short(whole.actor) | {"seeds": [0]})
         setup, folder = ActorSetup(plan_play(chosen, part.tasks)), self._plan.scratch / f"episodes-{number}"
         assert isinstance(setup.actor, Model)
-        size = _to_sample(setup.actor)
+        size = to_sample(setup.actor)
         at_once = min(whole.concurrency, actor.batch_size) if size else whole.concurrency
         episodes, seconds = await _collect(setup, chosen, folder, part.tasks, 1 if actor.url else min(at_once, _BATCH))
 
@@ -146,13 +142,13 @@ class Rehearsal:
         )
         if not any(step.code for episode in episodes for step in episode.steps):
             remedy = f"It wrote {written:.0f} tokens. See actor.prompt, actor.thinking and actor.action_format."
-            return _sized(Finding("", "warning", f"{detail}, but took no action", remedy), forecast, need, actor)
-        return _sized(Finding("", "ok", detail), forecast, need, actor)
+            return sized(Finding("", "warning", f"{detail}, but took no action", remedy), forecast, need, actor)
+        return sized(Finding("", "ok", detail), forecast, need, actor)
 
     async def _ask(self, part: Asking) -> Finding:
         """As `repair --no-replay`."""
         model, watch = find_curator(part.curator, {}), _Stopwatch()
-        settings, size = model.settings, _to_sample(next(iter(model.parts.values())))
+        settings, size = model.settings, to_sample(next(iter(model.parts.values())))
         with write_run(self._folder) as run:
             batch = 1 if settings.url else settings.batch_size
             order = RepairOrder(limit=batch, system=f"{part.subject} {len(run.header.systems)}", curator=model)
@@ -170,10 +166,10 @@ class Rehearsal:
         trial = settings.name.startswith(str(self._plan.scratch))
         name = f"{model.system}, as just trained," if trial else settings.name
         if trial or any(proposal.repair or proposal.abstained for proposal in proposals):
-            return _sized(Finding("", "ok", f"{name} read an episode and answered"), forecast, need, settings)
+            return sized(Finding("", "ok", f"{name} read an episode and answered"), forecast, need, settings)
         remedy = f"It wrote {proposals[0].raw[:200]!r}. See its prompt and its turn_tokens."
         finding = Finding("", "warning", f"{name} gave no valid repair: {proposals[0].reason}", remedy)
-        return _sized(finding, forecast, need, settings)
+        return sized(finding, forecast, need, settings)
 
     async def _train(self, part: Training) -> Finding:
         config, out = part.chosen.read(part.schema), {"out": str(self._plan.scratch / part.name)}
@@ -191,7 +187,7 @@ class Rehearsal:
         tiny |= _one_step(train) | _short(config.actor) | {"train.tasks_per_step": 1, "train.group_size": group}
         (line,) = await train_actor(plan_canopy(part.chosen.but(tiny)), Session())
         finding, forecast = self._reinforced(line, group, part, train, config.node, self._stretch)
-        return _sized(finding, forecast, need, config.actor)
+        return sized(finding, forecast, need, config.actor)
 
     async def _distil(self, part: Training, tiny: Table) -> Finding:
         """As `actor distil`: twice on the longest episode, as if it had passed."""
@@ -209,7 +205,7 @@ class Rehearsal:
         count, work = own.epochs * part.samples, f"{own.epochs:g} epoch(s) of an assumed {part.samples:,} conversations"
         forecast = _updates(work, round(count * self._episode_tokens), count * line["seconds"], Node())
         finding = Finding("", "ok", f"Took a training step on one conversation, with loss {line['loss']:.3g}")
-        return _sized(finding, forecast, need, config.actor)
+        return sized(finding, forecast, need, config.actor)
 
     async def _grpo(self, part: Training, config: GrpoConfig, tiny: Table) -> Finding:
         """As `train grpo`, on one failure, with the fewest branches that score a repair."""
@@ -224,7 +220,7 @@ class Rehearsal:
         tiny |= _one_step(train) | _NO_MEMO | {"train": small | cheap}
         (line,) = await train_by_grpo(plan_grpo(part.chosen.but(tiny)), Session())
         finding, forecast = self._reinforced(line, line["candidates"], part, train, config.node)
-        return _sized(finding, forecast, need, start.settings)
+        return sized(finding, forecast, need, start.settings)
 
     def _to_train(self, model: Model, lora: Lora | None, train: PolicyGradient | Imitation, node: Node) -> Need | None:
         """Refuses weights that do not fit. None without weights, which the command itself refuses."""
@@ -233,7 +229,7 @@ class Rehearsal:
         size = Footprint(model.weights, model.settings)
         longest = max(train.micro_batch_tokens, min(self._episode_tokens or size.context, size.context))
         need = size.training(lora, longest, checkpointing=train.gradient_checkpointing)
-        _require_room(need, model.settings, node)
+        require_room(need, model.settings, node)
         return need
 
     def _reinforced(
@@ -259,7 +255,7 @@ class Rehearsal:
         lora = config.lora if isinstance(config, SftConfig) else Lora()
         size = Footprint(start.weights[config.role], start.settings)
         need = partial(size.training, lora, checkpointing=config.gradient_checkpointing)
-        _require_room(need(0), start.settings, Node())
+        require_room(need(0), start.settings, Node())
 
         form, tokenizer = start.settings.form(config.role), load_tokenizer(start.weights[config.role])
 
@@ -282,7 +278,7 @@ class Rehearsal:
         work = f"{config.epochs:g} epoch(s) of {'' if real else 'an assumed '}{count:,} examples"
         forecast = _updates(work, round(tokens * batches), (watch.times[-1] - watch.times[-2]) * batches, config.node)
         finding = Finding("", "ok", f"Took a training step on {tokens:,} tokens, with loss {first['loss']:.3g}")
-        return _sized(finding, forecast, need(tokens), start.settings)
+        return sized(finding, forecast, need(tokens), start.settings)
 
     def _made_up_labels(self, count: int) -> Labels:
         good, bad = (Repair(step_id=0, repair_hint=hint) for hint in (_HINT, "Go on."))
@@ -346,36 +342,5 @@ def _labels(config: SftConfig | DpoConfig | GrpoConfig) -> Labels | None:
     return None
 
 
-def _to_sample(model: Model) -> Footprint | None:
-    """None for a model on a server. Refuses weights that do not fit this process."""
-    if not model.weights or model.settings.vllm:
-        return None
-    size = Footprint(model.weights, model.settings)
-    _require_room(size.sampling(0, 0), model.settings, Node())
-    return size
-
-
-def _require_room(need: Need, settings: ModelSettings, node: Node) -> None:
-    """Loading what cannot fit would get this process killed, with no message."""
-    if need.fixed <= (room := device_memory(settings)):
-        return
-    detail = f"{settings.name} needs {gib(need.fixed)} before any batch, and its device has {gib(room)}"
-    if node.parallelism == "ddp":
-        raise _TooLarge(Finding("", "failed", detail, "Use a smaller model, a server, a LoRA or FSDP."))
-    remedy = f"FSDP splits that over {len(node.gpus)} GPUs. Try it by launching with --set train.steps=1."
-    raise _TooLarge(Finding("", "warning", f"Not rehearsed: {detail}", remedy))
-
-
 def _updates(work: str, tokens: int, seconds: float, node: Node) -> Forecast:
     return Forecast(f"the updates of {work}", tokens, seconds / (len(node.gpus) or 1), seconds)
-
-
-def _sized(finding: Finding, forecast: Forecast, need: Need | None, settings: ModelSettings) -> Finding:
-    finding = replace(finding, estimate=replace(forecast, memory_bytes=need.most if need else None))
-    if need and finding.status == "ok" and need.most > (room := device_memory(settings)):
-        remedy = (
-            f"Sequences of that length would not fit the device's {gib(room)}. If it runs out, lower context_tokens, "
-            "the batch or --concurrency, and in training keep gradient_checkpointing on."
-        )
-        return replace(finding, status="warning", remedy=remedy)
-    return finding

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from actor_rl.models.files import find_folder
-from actor_rl.recipe import LORA_LEARNING_RATE
+from actor_rl.recipe import CHECKPOINT, LORA_LEARNING_RATE
 from curator.curators.chat_models import Model
 from curator.curators.from_settings import with_curator_defaults
 from curator.curators.plugins import OWN
@@ -66,7 +66,7 @@ def plan_canopy(chosen: Choices) -> Plan[ActorConfig]:
     """Sampling is at the training temperature, from the whole distribution."""
     config, layers = read_canopy(chosen), chosen.layers
     if config.lora or _is_adapter(config.actor):
-        rate = stored_arguments(Path(config.out), "checkpoint.pt").get("train.learning_rate", LORA_LEARNING_RATE)
+        rate = stored_arguments(Path(config.out), CHECKPOINT).get("train.learning_rate", LORA_LEARNING_RATE)
         layers = layers.add(Source.COMMAND, {"train": {"learning_rate": rate}})
     sampling = {"temperature": config.train.temperature, "top_p": 1, "top_k": 0}
     return _uncapped(layers.add(Source.METHOD, {"actor": sampling}), config.train.tasks)

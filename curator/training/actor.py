@@ -16,11 +16,11 @@ from actor_rl.distributed.learners import LearnersSpec, PolicySpec, assemble
 from actor_rl.guidance import Guide
 from actor_rl.models.files import Weights
 from actor_rl.models.loader import load_tokenizer
-from actor_rl.recipe import PolicyGradient
+from actor_rl.recipe import CHECKPOINT, PolicyGradient
 from actor_rl.samplers.in_process import InProcessSampler
 from actor_rl.samplers.transcriber import Transcriber
 from actor_rl.trainer.feed import Feed, learning_thread
-from actor_rl.trainer.loop import CHECKPOINT, batch_of, run_steps
+from actor_rl.trainer.loop import batch_of, run_steps
 from actor_rl.trainer.metrics_log import Metrics, check_trackers
 from actor_rl.trainer.micro_batches import Experience
 from actor_rl.trainer.policy_gradient import Imitator
