@@ -97,7 +97,7 @@ def workers_under(temporary: Path) -> list[psutil.Process]:
     """Every live process of the engines whose temporary folder is `temporary`, whoever its parent is by now."""
     found = []
     for process in psutil.process_iter():
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):  # A working folder may be too deep to be named.
             if any(f"{temporary}/canopy-curator-" in text for text in (*process.cmdline(), process.cwd())):
                 found.append(process)
     return found
