@@ -13,6 +13,8 @@ from replay.worlds.environments import cached_environment
 REQUIREMENTS = Path(__file__).with_name("examples") / "agents" / "requirements.txt"
 OFFLINE = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
 """Without these, the libraries would upload traces and fetch prices."""
+OFFLINE |= {"SSL_CERT_FILE": "", "SSL_CERT_DIR": os.devnull}  # No test needs certificates, which are slow to load.
+OFFLINE |= {"PYTHONDONTWRITEBYTECODE": ""}  # uv compiles nothing, so the first start must keep its bytecode.
 
 
 def agent_command(*words):

@@ -20,7 +20,8 @@ def serve(address, *modules):
     for name in modules:
         importlib.import_module(name)
     if openai := sys.modules.get("openai"):
-        assert openai.AsyncOpenAI(api_key="none").responses  # Its modules load on first use.
+        assert openai.AsyncOpenAI(api_key="none").responses  # Its modules load on first use, and so does this one.
+        importlib.import_module("anyio._backends._asyncio")
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
