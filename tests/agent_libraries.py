@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 from replay.files import file_digest
 from replay.worlds.environments import cached_environment
@@ -31,7 +32,7 @@ def warm_python(folder, *modules):
     """A command that stands in for that environment's `python`, with `modules` already imported."""
     script, address = str(REQUIREMENTS.parents[1] / "warm_python.py"), str(folder / "socket")
     command = shlex.split(agent_command(script, "serve", address, *modules))
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | OFFLINE) as server:
+    with mock.patch.dict(os.environ, OFFLINE), subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             assert server.stdout.readline() == b"ready\n"
             yield shlex.join([sys.executable, "-IS", script, address])

@@ -89,11 +89,13 @@ def _import_from(home: str) -> None:
     others = [folder for folder in sys.path if folder in _homes and folder != home]
     _homes.add(home)
     sys.path[:] = [*(folder for folder in sys.path if folder not in _homes), home, *others]
-    for name, module in list(sys.modules.items()) if others else ():
-        top, file = name.partition(".")[0], str(inspect.getattr_static(module, "__file__", ""))
-        is_others = any(file.startswith((f"{folder}/{top}.", f"{folder}/{top}/")) for folder in others)
-        if is_others and PathFinder.find_spec(top, [home]):
-            del sys.modules[name]
+    tops = {name: name.partition(".")[0] for name in list(sys.modules)} if others else {}
+    also_here = {top for top in set(tops.values()) if PathFinder.find_spec(top, [home])}
+    for name, top in tops.items():
+        if top in also_here:
+            file = str(inspect.getattr_static(sys.modules[name], "__file__", ""))
+            if any(file.startswith((f"{folder}/{top}.", f"{folder}/{top}/")) for folder in others):
+                del sys.modules[name]
 
 
 def _run_file(path: Path) -> ModuleType:
