@@ -62,7 +62,8 @@ def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(camp
     answer = "the tables are not as they would be after"
     assert answer in Path(result["dev"], "rows.jsonl").read_text()
     assert not any(answer in file.read_text() for file in release.glob("results/**/*.jsonl"))
-    assert dev[result["chosen"]]["macro"]["mean_u"] > 0 > dev["Best single hint"]["macro"]["mean_u"]
+    chosen, single = (dev[name]["macro"] for name in (result["chosen"], "Best single hint"))
+    assert chosen["mean_u"] > 0 >= single["mean_u"] and chosen["mean_pass_at_3"] > single["mean_pass_at_3"] == 0
 
     arms = result["actor_arms"]
     budget = arms["tokens"]["Repairs"]

@@ -36,10 +36,14 @@ def test_a_curator_is_refused_or_named_for_it(change, mark):
     assert curator.load_curator(JOINT, **change, allow_mismatch=True).system == f"Joint SFT (with {mark})"
 
 
-def test_an_actor_is_refused_or_named_for_it(tmp_path):
-    shutil.copytree(bundled(JOINT), adapter := tmp_path / "adapter")
-    config = adapter / "adapter_config.json"
+def on_other_base(adapter, copy):
+    config = shutil.copytree(adapter, copy) / "adapter_config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": "adapters/actor"}))
+    return copy
+
+
+def test_an_actor_is_refused_or_named_for_it(tmp_path):
+    adapter = on_other_base(bundled(JOINT), tmp_path / "adapter")
     with pytest.raises(curator.BadInput, match="other base weights"):
         actor_setup(name=str(adapter))
     assert actor_setup(name=str(adapter), allow_mismatch=True).name == f"{adapter} (with other base weights)"
@@ -68,15 +72,18 @@ def test_an_adapter_from_elsewhere_is_held_to_the_base_in_its_config(tmp_path):
         curator.load_curator(adapter, base="adapters/actor", **given)
 
 
-def test_no_shipped_model_is_refused_for_a_worlds_prompts():
+def test_no_shipped_model_is_refused_for_a_worlds_prompts(tmp_path):
+    """Tests download nothing, so a starter model stands in for Granite."""
     for file in bundled("adapters").rglob("mix_provenance.json"):
-        role = json.loads(file.read_text())["role"]
+        role, given, expected = json.loads(file.read_text())["role"], {"name": str(file.parent)}, []
+        if "workbench" in file.relative_to(bundled("adapters")).parts:
+            given = {"name": str(on_other_base(file.parent, tmp_path / file.parent.name)), "allow_mismatch": True}
+            expected = ["other base weights"]
         if role == "actor":
-            assert not actor_setup(name=str(file.parent)).actor.mismatches
+            model = actor_setup(**given).actor
         else:
-            assert not find_curator(
-                {"name": str(file.parent)}, GENERAL_PROMPTS, None if role == "base" else role
-            ).mismatches
+            model = find_curator(given, GENERAL_PROMPTS, None if role == "base" else role)
+        assert list(model.mismatches) == expected
 
 
 def test_the_report_says_so_under_any_name(invoke, tmp_path):
