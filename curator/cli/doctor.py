@@ -18,10 +18,10 @@ from curator.doctor.findings import Finding, Forecast
 from curator.doctor.program_trial import try_program
 from curator.plan.choices import Choices
 from curator.plan.configs import SCHEMAS, schema_of
-from curator.plan.resolver import STARTER_ACTOR, RunSettings, plan_play
+from curator.plan.resolver import RunSettings, plan_play
 from curator.starter.recipe import BuildConfig
 from curator.training.recipes import Offline
-from curator.worlds import STARTER, place_engine
+from curator.worlds import place_engine
 from replay.files import expand
 from replay.settings.engines import PROGRAM
 from replay.settings.schema import ModelSettings
@@ -80,9 +80,10 @@ async def _examine(runs: Sequence[Choices], tasks: str) -> AsyncIterator[Finding
             async for finding in examine_engine(engine):
                 sound &= finding.status != "failed"
                 yield finding
-        if engine.root == STARTER and not given.actor.name and not given.actor.url:
-            chosen = chosen + Choices.of_command(None, {"actor.name": STARTER_ACTOR}, None)
-        both: dict[str, ModelSettings] = {"actor": chosen.read(RunSettings).actor, "curator": given.curator}
+        actor: ModelSettings = (
+            given.actor if given.actor.name or given.actor.url else plan_play(chosen, tasks).settings.actor
+        )
+        both = {"actor": actor, "curator": given.curator}
         if engine.kind == PROGRAM:
             actor = both.pop("actor")
             devices |= {actor.device} if actor.name and not (actor.url or actor.vllm) else set()
