@@ -23,7 +23,7 @@ from curator.repair.proven import Admission
 from curator.training.datasets import Origin
 from replay.files import file_digest
 from replay.records import Episode, Record
-from replay.settings.loader import Table, merge
+from replay.settings.loader import Table
 from replay.store.jsonl import read_records
 from replay.store.run import read_run
 
@@ -158,7 +158,7 @@ class ActorArms:
             return 0
 
         files = [file_digest(file) for run in runs for file in sorted(run.glob("*.jsonl"))]
-        table = merge(self._config.distil, campaign.seed, {"run": files, "origin": origin})
+        table = campaign.tables["actor_arms.distil"] | {"run": files, "origin": origin}
         final = campaign.stages.run("distil", f"distilled from {title}", table, work) / "final"
         return Arm(final if final.is_dir() else None, sum(map(_written_in, runs)))
 

@@ -10,10 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from actor_rl.trainer.metrics_log import Metrics
-from curator.campaign.inputs import check_tables, shared_table, split_tasks, spread
-from curator.campaign.recipe import (
-    CampaignConfig,
-)
+from curator.campaign.inputs import check_tables, seed_table, shared_table, split_tasks, spread, stage_tables
+from curator.campaign.recipe import CampaignConfig
 from curator.campaign.stages import Stages
 from curator.commands.actor import train_actor
 from curator.commands.collect import play_tasks
@@ -44,9 +42,7 @@ class ActorStages:
         table, source = chosen.table, chosen.name
         self.out = expand(config.out).absolute()
         self._table, self._source, self._progress, self._loop, self._stack = table, source, progress, loop, stack
-        self.shared = shared_table(chosen)
-        self._insisting: Table = {"include_held_out": True} if config.tasks.include_held_out else {}
-        self.seed = {} if config.seed is None else {"seed": config.seed}
+        self.shared, self.seed, self.tables = shared_table(chosen), seed_table(config.seed), stage_tables(chosen)
         check_tables(chosen)
         _ = self.tasks
         self.stages = Stages(self.out, self._first_setup.settings.engine)
@@ -82,9 +78,8 @@ class ActorStages:
 
     def canopy_table(self, changes: Table) -> Table:
         """`changes` are to its `train` table."""
-        recipe = {key: value for key, value in self.config.canopy.items() if key not in ("plan", "eval")}
         train = {"tasks": ",".join(self.tasks["train"])} | changes
-        return merge(recipe, self.seed, self._insisting, {"actor": self._first_actor, "train": train}) | self.shared
+        return merge(self.tables["canopy"], {"actor": self._first_actor, "train": train})
 
     def actor(self, name: str, weights: Path | None = None) -> Table:
         """The settings of one of `actors`, or of other `weights` in its place."""
@@ -95,20 +90,24 @@ class ActorStages:
 
     @cached_property
     def labels(self) -> list[str]:
-        return [*self.half_of_labels, *self.rest_of_labels] if self.config.actor_arms else self._labels("labels", {})
+        if self.config.actor_arms:
+            return [*self.half_of_labels, *self.rest_of_labels]
+        return self._labels("labels", self.tables["label"])
 
     @cached_property
     def half_of_labels(self) -> list[str]:
         """For the arm that leaves half of its tokens to CANOPY."""
-        return self._labels("half of the labels", {"tasks": ",".join(spread(self.tasks["train"], 0.5))})
+        return self._labels(
+            "half of the labels", self.tables["label"] | {"tasks": ",".join(spread(self.tasks["train"], 0.5))}
+        )
 
     @cached_property
     def rest_of_labels(self) -> list[str]:
         half = spread(self.tasks["train"], 0.5)
         rest = [task_id for task_id in self.tasks["train"] if task_id not in half]
-        return self._labels("rest of the labels", {"tasks": ",".join(rest)}) if rest else []
+        return self._labels("rest of the labels", self.tables["label"] | {"tasks": ",".join(rest)}) if rest else []
 
-    def _labels(self, title: str, changes: Table, earlier: Sequence[str] = ()) -> list[str]:
+    def _labels(self, title: str, recipe: Table, earlier: Sequence[str] = ()) -> list[str]:
         """A folder for each actor. With `earlier` ones, each begins as a copy of those, and is added to."""
 
         def work(name: str, start: str, table: Table) -> int:
@@ -120,8 +119,7 @@ class ActorStages:
         folders, actors = [], {name: own for name, own in self.config.actors.items() if own.label_episodes}
         for name, start in zip(actors, earlier or [""] * len(actors), strict=True):
             own = {"tasks": ",".join(self.tasks["train"]), "episodes": actors[name].label_episodes}
-            table = merge(self.config.label, self.seed, own, changes) | self.shared | {"actor": self.actor(name)}
-            table |= self._insisting | ({"labels": start} if start else {})
+            table = own | recipe | {"actor": self.actor(name)} | ({"labels": start} if start else {})
             folders.append(str(self.stages.run("labels", f"{title} of {name}", table, partial(work, name, start))))
         return folders
 

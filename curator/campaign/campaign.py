@@ -8,6 +8,7 @@ from pathlib import Path
 
 from curator.campaign.actor_arms import ActorArms
 from curator.campaign.actor_stages import ActorStages, begin_as_copy
+from curator.campaign.inputs import seed_table
 from curator.campaign.recipe import (
     ARMS,
     DECLINING,
@@ -97,8 +98,7 @@ class Campaign(ActorStages):
             return self._recommended(seed)
         if name in ARMS:
             own = {"labels": self.labels, "system": f"GRPO {name}", "curator": self._curator(ARMS[name], seed)}
-            table = merge(self._placement, self.config.grpo[name], self._seeded(seed), own)
-            table |= self.shared | self._insisting
+            table = merge(self._placement, self.tables[f"grpo.{name}"], seed_table(seed), own)
             work = partial(self.reinforce, train_by_grpo, plan_grpo)
             return str(self.stages.run("grpo", self._stage(name, seed), table, work, retries=False) / "final")
         role, start = DPO.get(name) or (SFT[name], "base")
@@ -136,16 +136,14 @@ class Campaign(ActorStages):
 
     def _recommended(self, seed: int | None) -> str:
         """SFT, and then rounds in which the curator's own failed repairs are the rejected side of DPO."""
-        recipe, named = self.config.recommended, {"role": "joint", "system": RECOMMENDED}
-        labels = self._labels(f"{OWN} labels", recipe.label)
+        recipe, named = self.tables[f"{OWN}.label"], {"role": "joint", "system": RECOMMENDED}
+        labels = self._labels(f"{OWN} labels", recipe)
         own = {"labels": labels, "curator": self._curator(Parts("base")), **named}
-        adapter = self._supervise("sft", f"{OWN} sft", seed, merge(recipe.sft, own))
-        for number in range(1, recipe.rounds + 1):
+        adapter = self._supervise(f"{OWN}.sft", f"{OWN} sft", seed, own)
+        for number in range(1, self.config.recommended.rounds + 1):
             name, curator = f"{OWN} round {number}", self._running | {"name": adapter}
-            labels = self._labels(f"{self._stage(name, seed)} labels", recipe.label | {"student": curator}, labels)
-            adapter = self._supervise(
-                "dpo", name, seed, merge(recipe.dpo, named, {"labels": labels, "curator": curator})
-            )
+            labels = self._labels(f"{self._stage(name, seed)} labels", recipe | {"student": curator}, labels)
+            adapter = self._supervise(f"{OWN}.dpo", name, seed, named | {"labels": labels, "curator": curator})
         return adapter
 
     @property
@@ -177,9 +175,6 @@ class Campaign(ActorStages):
     def _stage(self, name: str, seed: int | None) -> str:
         return name if seed == self._training_seeds[0] else f"{name}, seed {seed}"
 
-    def _seeded(self, seed: int | None) -> Table:
-        return self.seed if seed is None else {"seed": seed}
-
     def _evaluate(
         self, split: str, systems: dict[str, Table], controls: Table, title: str = "", start: Path | None = None
     ) -> Path:
@@ -191,7 +186,7 @@ class Campaign(ActorStages):
                 raise Fatal(f"{failure} Run the command again to retry, or set eval.accept_coverage to a reason.")
             return sum(not row.complete for row in read_records(Path(table["out"], "rows.jsonl"), Row))
 
-        table = {key: value for key, value in self.config.eval.items() if key != "controls"} | self.shared | controls
+        table = {key: value for key, value in self.tables["eval"].items() if key != "controls"} | controls
         table = merge(self._placement, table, {"pool": str(self.pool(split)), "systems": systems})
         return self.stages.run("eval", title or split, table, work)
 
@@ -205,13 +200,15 @@ class Campaign(ActorStages):
         decoder = {"decoder": self.adapter(parts.decoder, seed)} if parts.decoder else {}
         return pinned | {"name": self.adapter(parts.first, seed)} | decoder
 
-    def _supervise(self, method: str, name: str, seed: int | None, own: Table) -> str:
+    def _supervise(self, key: str, name: str, seed: int | None, own: Table) -> str:
+        method = key.removeprefix(f"{OWN}.")
+
         def work(table: Table) -> int:
             config = validate(DpoConfig, table) if method == "dpo" else validate(SftConfig, table)
             train_offline(config, self._progress)
             return 0
 
-        table = merge(getattr(self.config, method), self._seeded(seed), self._insisting, own)
+        table = merge(self.tables[key], seed_table(seed), own)
         return str(self.stages.run(method, self._stage(name, seed), table, work) / "final")
 
     @property

@@ -1,4 +1,4 @@
-"""What a campaign checks before its first stage: the tables of all its stages, and its splits."""
+"""What a campaign settles before its first stage: the tables of all its stages, and its splits."""
 
 import math
 
@@ -23,33 +23,53 @@ def shared_table(chosen: Choices) -> Table:
     return {"engine": engine} | {key: table[key] for key in table.keys() & {"concurrency"}}
 
 
-def stage_choices(chosen: Choices) -> dict[str, tuple[type[Config], Choices]]:
-    """By its key in the campaign, the settings of each stage. Blanks stand for what earlier stages will make."""
-    config, own = chosen.read(CampaignConfig), chosen.table
-    shared, seed = shared_table(chosen), {} if config.seed is None else {"seed": config.seed}
-    out, actor = {"out": config.out}, {"actor": config.canopy.get("actor", {})}
-    inputs: Table = out | {"labels": [], "curator": {}}
-    trained = merge(inputs, {"curator": {"name": "", "decoder": ""}})
-    label = merge(config.label | actor, out, {"tasks": config.tasks.train}, seed, shared)
-    blanks = {"pool": "", "systems": {"": {}}, "controls": {"system": ""}}
-    tables: dict[str, tuple[type[Config], Table]] = {
-        "canopy": (ActorConfig, merge(config.canopy, out, seed, shared, {"train": {"tasks": config.tasks.train}})),
-        "label": (LabelConfig, label),
-        "sft": (SftConfig, merge(config.sft, inputs, seed)),
-        "dpo": (DpoConfig, merge(config.dpo, trained, seed)),
-        f"{OWN}.label": (LabelConfig, merge(label, config.recommended.label)),
-        f"{OWN}.sft": (SftConfig, merge(config.sft, inputs, seed, config.recommended.sft)),
-        f"{OWN}.dpo": (DpoConfig, merge(config.dpo, trained, seed, config.recommended.dpo)),
-        **{f"grpo.{arm}": (GrpoConfig, merge(table, trained, seed, shared)) for arm, table in config.grpo.items()},
-        "eval": (EvalConfig, merge(config.eval, out, shared, blanks)),
-    }
-    for name, evaluated in own["actors"].items():
-        tables[f"actors.{name}"] = RunSettings, merge(shared, actor, {"actor": evaluated.get("actor", {})})
-    if config.actor_arms:
-        tables["actor_arms.distil"] = DistilConfig, merge(actor, config.actor_arms.distil, out, seed, shared)
+def seed_table(seed: int | None) -> Table:
+    return {} if seed is None else {"seed": seed}
+
+
+def stage_tables(chosen: Choices) -> dict[str, Table]:
+    """By its key in the campaign, the settings of each stage, less its inputs. Stages run on these."""
+    config, shared = chosen.read(CampaignConfig), shared_table(chosen)
+    seed = seed_table(config.seed)
+    learns = seed | ({"include_held_out": True} if config.tasks.include_held_out else {})
+    canopy = {key: value for key, value in config.canopy.items() if key not in ("plan", "eval")}
+    label = {key: value for key, value in config.label.items() if key not in ("tasks", "episodes")}
+    recipe = config.recommended
     return {
-        name: (schema, Choices.of(table, f"{chosen.name}, under {name}")) for name, (schema, table) in tables.items()
+        "canopy": canopy | learns | shared,
+        "label": label | learns | shared,
+        "sft": config.sft | learns,
+        "dpo": config.dpo | learns,
+        f"{OWN}.label": merge(label, learns, recipe.label) | shared,
+        f"{OWN}.sft": merge(config.sft, learns, recipe.sft),
+        f"{OWN}.dpo": merge(config.dpo, learns, recipe.dpo),
+        **{f"grpo.{arm}": table | learns | shared for arm, table in config.grpo.items()},
+        "eval": config.eval | shared,
+        **({"actor_arms.distil": config.actor_arms.distil | seed} if config.actor_arms else {}),
     }
+
+
+def stage_choices(chosen: Choices) -> dict[str, tuple[type[Config], Choices]]:
+    """Each stage, and each actor, as it can be read before any has run. Blanks stand for what stages will make."""
+    config, shared = chosen.read(CampaignConfig), shared_table(chosen)
+    actor = {"actor": config.canopy.get("actor", {})}
+    trained: Table = {"labels": [], "curator": {"name": "", "decoder": ""}}
+    blanks: dict[str, tuple[type[Config], Table]] = {
+        "canopy": (ActorConfig, {"train": {"tasks": config.tasks.train}}),
+        "label": (LabelConfig, actor | {"tasks": config.tasks.train}),
+        "sft": (SftConfig, {"labels": [], "curator": {}}),
+        "dpo": (DpoConfig, trained),
+        "grpo": (GrpoConfig, trained),
+        "eval": (EvalConfig, {"pool": "", "systems": {"": {}}, "controls": {"system": ""}}),
+        "distil": (DistilConfig, merge(actor, shared)),
+    }
+    found: dict[str, tuple[type[Config], Table]] = {}
+    for name, table in stage_tables(chosen).items():
+        schema, blank = next(blanks[part] for part in name.split(".") if part in blanks)
+        found[name] = schema, merge(table, blank, {"out": config.out})
+    for name, own in chosen.table["actors"].items():
+        found[f"actors.{name}"] = RunSettings, merge(shared, actor, {"actor": own.get("actor", {})})
+    return {name: (schema, Choices.of(own, f"{chosen.name}, under {name}")) for name, (schema, own) in found.items()}
 
 
 def check_tables(chosen: Choices) -> None:

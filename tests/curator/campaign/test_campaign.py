@@ -95,6 +95,7 @@ def test_ten_systems_are_trained_chosen_among_released_and_reused(campaign, stub
 
 def test_our_own_recipe_under_two_training_seeds(campaign, stubs, invoke, systems_in):
     changes = {"systems": '["Recommended"]', "training_seeds": [1, 2], "recommended.rounds": 1}
+    changes |= {"recommended.sft.seed": 7}
     changes |= {"recommended.label.student_candidates": 1, "eval.controls.kinds": '["plain restart"]'}
     release = Path(campaign(FEW_EPISODES | changes)["release"])
     invoke("adapters", "verify", release)

@@ -86,6 +86,7 @@ def test_a_campaign_is_shown_as_its_stages_run(tmp_path):
     shown = show(config, "--set", "sft.epochs=7")
     assert shown["engine.world"][0].endswith("shop.py:Shop") and shown["sft.epochs"] == (7, "--set")
     assert shown["canopy.actor.temperature"] == (0.9, "the method")
+    assert shown["canopy.eval.enlarged"] == (None, "default"), "a campaign does not use the recipe's evaluation"
     assert {own for key, own in shown.items() if key.endswith("actor.max_turns")} == {(8, str(config))}
     assert shown["sft.curator.prompt"] == ("prompts/curator/joint_v1.txt", "the world")
     assert shown["label.teacher.top_k"] == (0, "default") and not {"sft.labels", "dpo.curator.name"} & shown.keys()
