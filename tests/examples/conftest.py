@@ -23,6 +23,8 @@ def office_tasks(tmp_path, monkeypatch):
         *[(wording, "Delete {current_customer_name} from the crm") for wording in WORDINGS],
     ]
     (folder := tmp_path / "tasks").mkdir()
+    for domain in ("calendar", "email", "project_management"):
+        (folder / f"{domain}_queries_and_answers.csv").write_text("query,answer,base_template\n")
     with (folder / "customer_relationship_manager_queries_and_answers.csv").open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["query", "answer", "base_template"])

@@ -18,6 +18,7 @@ from replay.files import bundled
 from replay.records import Proposal, StoredProposal
 from replay.store.run import write_run
 from replay.worlds.tools.definition import define
+from tests.examples.tiny_granite import write_tiny_granite
 
 pytestmark = pytest.mark.slow
 WORLD, TEACHER = (str(bundled(f"examples/workbench/{name}")) for name in ("world.py:WorkBench", "teacher.py:Teacher"))
@@ -48,7 +49,7 @@ def test_the_splits_are_by_template_whatever_the_order_of_the_rows(office_tasks)
     }
     scenarios = {(task["scenario"], task["split"]) for task in tasks.values()}
     assert len(scenarios) == len(dict(scenarios)) == 3 + 1 + 5 + 5
-    write_tasks(office_tasks, [(), *reversed(rows), ("", "", "")], ("Query", " answer", "BASE_TEMPLATE"))
+    write_tasks(office_tasks, [("Query", " answer", "BASE_TEMPLATE"), (), *reversed(rows), ("", "", "")], header=())
     assert define(WORLD, "").tasks == tasks
 
 
@@ -61,12 +62,23 @@ def test_the_splits_are_by_template_whatever_the_order_of_the_rows(office_tasks)
             "needs the columns query, answer, base_template, separated by commas",
         ),
         (("Do it", "delete it", "T"), {}, "line 2 is not a query"),
+        (("Do it", "[]", " "), {}, "line 2 is not a query"),
+        (("Do it", [f'{CRM}.delete_customer.func(id="1")'], "T"), {}, "in the answer to 'Do it'.*argument 'id'"),
         (("Do it", ['email.delete_email.func(email_id="1")'], "T"), {}, "email_delete_email, in the answer to 'Do it'"),
     ],
 )
 def test_a_wrong_file_is_refused_with_its_cause(office_tasks, row, options, cause):
     write_tasks(office_tasks, [row], **options)
     with pytest.raises(BadInput, match=cause):
+        define(WORLD, "")
+
+
+def test_a_file_that_is_missing_or_in_another_encoding_is_named(office_tasks):
+    (file := office_tasks / "email_queries_and_answers.csv").write_text("query,answer,base_template", encoding="utf-16")
+    with pytest.raises(BadInput, match=f"{file.name} is not UTF-8"):
+        define(WORLD, "")
+    file.unlink()
+    with pytest.raises(BadInput, match=f"lacks {file.name}"):
         define(WORLD, "")
 
 
@@ -97,6 +109,13 @@ def test_the_teacher_repairs_a_task_of_the_demo_with_no_outside(tmp_path):
     assert len(failure.tools) == 5 and failure.steps[0].output == "Customer not found."
     assert "00000004" in failure.verdict.reason and "00000004" not in row.repair.repair_hint
     assert [(pair.hint.passed, pair.base.passed) for pair in row.pairs] == [(True, False)] * 3
+
+
+def test_the_real_demo_shows_a_proven_repair_with_no_task_files(curator, monkeypatch, tmp_path):
+    monkeypatch.delenv("WORKBENCH_TASKS", raising=False)
+    actor = ["--actor", write_tiny_granite(tmp_path / "granite"), "--set", "actor.temperature=0.02"]
+    shown = curator("demo", "--real", *actor, "--out", tmp_path / "run").stdout
+    assert "1 of 3 repairs helped" in shown and "Rahul Davis" in shown
 
 
 @pytest.mark.parametrize(
