@@ -10,6 +10,13 @@ from replay.records import Record, scenario_of
 from replay.store.jsonl import write_record, write_records
 from replay.store.run import read_run
 
+_TRAINED_BY = {
+    "CANOPY": "learned from pass or fail alone",
+    "Own passes": "was distilled from its own unaided passes",
+    "Repairs": "was distilled from a teacher's proven repairs",
+    "Repairs, then CANOPY": "was distilled from half of a teacher's proven repairs, and then learned from pass or fail",
+}
+
 
 class ArmRow(Record):
     """One episode. `passed` is null if it was quarantined."""
@@ -51,9 +58,12 @@ class ArmResults(Record):
         return "\n".join([*lines, "", " ".join(notes), ""])
 
     def describe_chosen(self) -> str:
-        own = self.splits["dev"][self.chosen]
-        gain = f", a gain of {percent(own['gain']['tgc'], own['gain']['interval'])} points" if own["gain"] else ""
-        return f"It is the arm `{self.chosen}`. It passes {percent(own['passed'])}% of Dev{gain}."
+        said = [f"It is the arm `{self.chosen}`, which {_TRAINED_BY[self.chosen]}."]
+        for split in (split for split in self.splits if split != "validation"):
+            own = self.splits[split][self.chosen]
+            gain = f", a gain of {percent(own['gain']['tgc'], own['gain']['interval'])} points" if own["gain"] else ""
+            said.append(f"It passes {percent(own['passed'])}% of `{split}`{gain}.")
+        return " ".join([*said, "These are the campaign's own splits, and no leaderboard's."])
 
 
 def write_arm_results(arms: ActorArms, folder: Path) -> ArmResults:

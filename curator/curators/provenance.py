@@ -65,6 +65,7 @@ def descent(folder: Path, start: Weights, scenarios: Collection[str]) -> dict[st
         "base_revision": base.revision,
         "base_weights_sha256": None if base.revision else weights_digest(base.folder),
         "parent": start.name if start.base else None,
+        "parent_weights_sha256": weights_digest(start.folder) if start.base else None,
         "training_scenarios": sorted({*scenarios, *(origin.training_scenarios if origin else ())}),
         "starter": bool(origin and origin.starter),
     }

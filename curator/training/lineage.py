@@ -56,7 +56,6 @@ class Lineage:
             role=role,
             method=self.method,
             **descent(folder, start, self.labels.scenarios),
-            parent_weights_sha256=weights_digest(start.folder) if start.base else None,
             system=self.system,
             parent_system=self.parent_system,
             prompt_sha256=part.prompt.hash,
