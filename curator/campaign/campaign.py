@@ -142,7 +142,7 @@ class Campaign(ActorStages):
         adapter = self._supervise(f"{OWN}.sft", f"{OWN} sft", seed, own)
         for number in range(1, self.config.recommended.rounds + 1):
             name, curator = f"{OWN} round {number}", self._running | {"name": adapter}
-            labels = self._labels(f"{self._stage(name, seed)} labels", recipe | {"student": curator}, labels)
+            labels = self._labels(f"{self._stage(name, seed)} labels", merge(recipe, {"student": curator}), labels)
             adapter = self._supervise(f"{OWN}.dpo", name, seed, named | {"labels": labels, "curator": curator})
         return adapter
 

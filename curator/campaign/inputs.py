@@ -61,12 +61,12 @@ def stage_choices(chosen: Choices) -> dict[str, tuple[type[Config], Choices]]:
         "dpo": (DpoConfig, trained),
         "grpo": (GrpoConfig, trained),
         "eval": (EvalConfig, {"pool": "", "systems": {"": {}}, "controls": {"system": ""}}),
-        "distil": (DistilConfig, merge(actor, shared)),
+        "distil": (DistilConfig, shared),
     }
     found: dict[str, tuple[type[Config], Table]] = {}
     for name, table in stage_tables(chosen).items():
         schema, blank = next(blanks[part] for part in name.split(".") if part in blanks)
-        found[name] = schema, merge(table, blank, {"out": config.out})
+        found[name] = schema, merge(actor if schema is DistilConfig else {}, table, blank, {"out": config.out})
     for name, own in chosen.table["actors"].items():
         found[f"actors.{name}"] = RunSettings, merge(shared, actor, {"actor": own.get("actor", {})})
     return {name: (schema, Choices.of(own, f"{chosen.name}, under {name}")) for name, (schema, own) in found.items()}

@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 from curator.campaign.recipe import TRAINED
 from curator.curators.from_settings import find_curator
 from curator.curators.protocol import GENERAL_PROMPTS
+from curator.curators.provenance import read_provenance, weights_digest
 from replay.files import bundled
 from tests.examples.tiny_granite import write_tiny_granite
 
@@ -39,6 +40,7 @@ def campaign(curator, office_tasks, tmp_path):
 
 
 def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(campaign, curator, monkeypatch, tmp_path):
+    assert "under actor_arms.distil" in campaign("--set=actor_arms.distil.actor.batch_size=many", status=2).stderr
     with monkeypatch.context() as patch:
         patch.setattr("actor_rl.trainer.metrics_log.MetricsLog.draw", lambda *_: signal.raise_signal(signal.SIGINT))
         campaign(status=130)
@@ -71,6 +73,8 @@ def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(camp
     assert all(budget * 0.9 <= tokens <= budget * 1.3 for tokens in arms["tokens"].values())
     (steps,) = tmp_path.glob("out/stages/canopy-alone-*/metrics.jsonl")
     *_, before, last = (json.loads(line)["tokens_total"] for line in steps.read_text().splitlines())
+    (distilled,), (went_on,) = (tmp_path.glob(f"out/stages/{name}-*/final") for name in ("*-half", "canopy-after"))
+    assert read_provenance(went_on).parent_weights_sha256 == weights_digest(distilled)
     assert before < budget <= last == arms["tokens"]["CANOPY"]
     rows = [json.loads(line) for line in (release / "results/workbench/actors/rows.jsonl").read_text().splitlines()]
     for split in ("validation", "familiar", "dev"):
@@ -86,7 +90,7 @@ def test_it_trains_the_curators_and_four_actors_at_equal_tokens_and_resumes(camp
     actor = release / "adapters/workbench/actor"
     model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tmp_path / "granite"), actor)
     assert any(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
-    assert arms["chosen"] in (actor / "README.md").read_text()
+    assert all(f"`{name}`" in (actor / "README.md").read_text() for name in (arms["chosen"], "familiar", "dev"))
     play = ["--config", bundled("configs/workbench/play.toml"), "--tasks", "dev", "--out", tmp_path / "again"]
     assert curator.json("collect", *play, "--actor", actor)["passed"] > 0
     assert json.loads(campaign().stdout)["ran"] == []

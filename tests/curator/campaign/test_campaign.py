@@ -95,7 +95,7 @@ def test_ten_systems_are_trained_chosen_among_released_and_reused(campaign, stub
 
 def test_our_own_recipe_under_two_training_seeds(campaign, stubs, invoke, systems_in):
     changes = {"systems": '["Recommended"]', "training_seeds": [1, 2], "recommended.rounds": 1}
-    changes |= {"recommended.sft.seed": 7}
+    changes |= {"recommended.sft.seed": 7, "label.student.name": "adapters/base", "label.student.temperature": 0.3}
     changes |= {"recommended.label.student_candidates": 1, "eval.controls.kinds": '["plain restart"]'}
     release = Path(campaign(FEW_EPISODES | changes)["release"])
     invoke("adapters", "verify", release)
@@ -104,6 +104,7 @@ def test_our_own_recipe_under_two_training_seeds(campaign, stubs, invoke, system
         sft, dpo = (stubs.given[f"recommended-{name}{suffix}"] for name in ("sft", "round-1"))
         assert (sft.seed, dpo.seed, dpo.curator.name) == (seed, seed, f"{sft.out}/final")
         assert [*map(stage_of, dpo.labels)] == [f"recommended-round-1{suffix}-labels-of-before-rl"]
+        assert '"curator.temperature":0.3' in Path(dpo.labels[0], "run.json").read_text().replace(" ", "")
     dev = systems_in(release / "results/dev")
     assert dev["Recommended"]["training_seeds"] == ["Recommended, seed 1", "Recommended, seed 2"]
     assert "Recommended, seed 1 / plain restart" in dev
