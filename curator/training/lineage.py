@@ -11,7 +11,7 @@ from transformers import PreTrainedTokenizerBase
 from curator.curators.from_settings import CuratorModel
 from curator.curators.prompt_text import Role, render_output
 from curator.curators.protocol import PROMPT_KEYS, CuratorSettings
-from curator.curators.provenance import Provenance, descent, weights_digest
+from curator.curators.provenance import Provenance, descent
 from curator.training.label_files import Labels
 from curator.training.model_card import write_card
 from replay.errors import BadInput
