@@ -162,8 +162,7 @@ class Workload:
             return common | {"name": first, "revision": ""} | ({"decoder": decoder} if parts.decoder else {})
 
         steps = max(evaluated.step for evaluated in config.actors.values())
-        own: Table = {"train": {"steps": max(1, steps)}, "include_held_out": config.tasks.include_held_out}
-        canopy = stage("canopy", own)
+        canopy = stage("canopy", {"train": {"steps": max(1, steps)}})
         if steps:
             self.add(canopy, ActorConfig)
         branches = 2 * len(stage("eval", {}).read(EvalConfig).seeds)
@@ -194,7 +193,7 @@ class Workload:
                 staged = stage("dpo", {"role": DPO[name][0], "curator": curator(Parts(DPO[name][1]))})
                 self.trainings.append(Training(name, DpoConfig, staged, failures))
             else:
-                own = {"role": SFT.get(name, "joint"), "curator": common | base}
+                own: Table = {"role": SFT.get(name, "joint"), "curator": common | base}
                 staged = stage(f"{OWN}.sft" if name == OWN else "sft", own)
                 self.trainings.append(Training(name, SftConfig, staged, failures))
         for training in self.trainings:
