@@ -97,7 +97,7 @@ async def test_forked_branches_equal_stock_appworld(engine, stock, tasks):
             assert (ending == "completed") == reference["completed"]
             verdicts.add(verdict["score"])
 
-    @settings(max_examples=12, phases=[Phase.generate])  # Shrinking a failure would take minutes.
+    @settings(max_examples=20, phases=[Phase.generate])  # Shrinking a failure would take minutes.
     @given(actions, actions, st.booleans(), st.data())
     def check(codes, other, solves, data):
         codes = [LOGINS, *codes]
